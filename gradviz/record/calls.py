@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from .source import Line
 
@@ -12,7 +12,7 @@ from .source import Line
 class Module:
     """What is known about one `nn.Module`."""
 
-    classes: tuple[str, ...]  # the name of its class, then those of its base classes
+    classes: Final[tuple[str, ...]]  # the name of its class, then those of its base classes
     own_name: str = ""  # its attribute in its parent or, if it has no parent, the user's name for it
     is_held: bool = False  # `own_name` is a variable that holds it, and not just what a call spelled
     parent: Module | None = None
@@ -36,7 +36,7 @@ class Module:
 class Call:
     """One call of a module, of an `autograd.Function`, or of a non-reentrant checkpoint."""
 
-    stack: Stack  # where the call was made
+    stack: Final[Stack]  # where the call was made
     module: Module | None = None
     kind: str = ""  # the name of the Function's class, or "checkpoint"
     function: Call | None = None  # the innermost call of a Function, which may be this call

@@ -47,8 +47,6 @@ class Record:
         return self.serial
 
     def add(self, value: Value) -> Value:
-        value.serial = self.serial = self.serial + 1
-        value.step = self.step
         for number in value.sequence:
             self.by_sequence[number] = value
         newest = self._generations[-1]

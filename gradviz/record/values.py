@@ -3,7 +3,8 @@
 A *serial* puts everything in a record in order: what happened later has a higher one.
 A *step* is the number of weight updates that came before.
 
-Only `gradviz.recording` writes to these objects. Fields that are marked `Final` never change.
+What an operation did is given whole when its `Value` is made. Those fields are `Final`, and mypy refuses a
+write to them. Only `gradviz.recording` fills in the others, as later events tell it more.
 """
 
 from __future__ import annotations
@@ -138,39 +139,42 @@ class Value:
     """A tensor as one operation left it, or the plain numbers that a tensor was turned into."""
 
     # What made it, and what it is.
-    op: str
-    parents: tuple[Value, ...]  # the operands, whether or not autograd followed them
-    stack: Stack
-    shape: tuple[int, ...] | None  # None for plain numbers
-    dtype: object
-    device: object
-    requires_grad: bool
-    serial: int = 0
-    step: int = 0
-    index: int = 0  # its position among the operation's results
-    siblings: tuple[Value, ...] = ()  # all those results, if there are several: they share their grad_fn
-    name: str = ""  # a variable that was seen to hold it
-    leaf: Leaf | None = None
-    storage: Storage | None = None
-    from_gradient: bool = False  # it is a gradient, or was computed from one
-    through_data: bool = False  # it is the `.data` of a tensor, or a view of that
-    inference: bool = False  # it was made in inference mode
+    op: Final[str]
+    parents: tuple[Value, ...]  # the operands, whether or not autograd followed them. See `forgotten`
+    stack: Final[Stack]
+    shape: Final[tuple[int, ...] | None]  # None for plain numbers
+    dtype: Final[object]
+    device: Final[object]
+    requires_grad: Final[bool]
+    serial: Final[int]
+    step: Final[int]
 
     # If autograd recorded it.
-    grad_fn: str = ""  # the name of its class
-    sequence: range = range(0)  # the sequence numbers of the autograd nodes that the operation made
-    saves: Saves = Saves.VARIABLES
-    depth: int = 0  # the nodes on the longest way from it to a leaf
-    oldest_step: int = 0  # the step of the oldest operation in its graph
-    summands: int = 0  # if it is a running total: how many results have been added to it
-    function: Call | None = None  # the `autograd.Function` whose output it is
-    freed_by: BackwardPass | None = None
+    grad_fn: Final[str] = ""  # the name of its class
+    sequence: Final[range] = range(0)  # the sequence numbers of the autograd nodes that the operation made
+    saves: Final[Saves] = Saves.VARIABLES
+    depth: Final[int] = 0  # the nodes on the longest way from it to a leaf
+    oldest_step: Final[int] = 0  # the step of the oldest operation in its graph
+    summands: Final[int] = 0  # if it is a running total: how many results have been added to it
+    function: Final[Call | None] = None  # the `autograd.Function` whose output it is
 
     # If autograd did not.
-    lost_graph: bool = False  # it was computed from something that had a graph
-    cut: Cut | None = None  # this very operation ended that graph
-    cut_by: Stack = NO_STACK  # the line that caused the cut, if it is another, such as `with no_grad():`
+    lost_graph: Final[bool] = False  # it was computed from something that had a graph
+    cut: Final[Cut | None] = None  # this very operation ended that graph
+    cut_by: Final[Stack] = NO_STACK  # the line that caused the cut, if it is another, such as `no_grad():`
+    through_data: Final[bool] = False  # it is the `.data` of a tensor, or a view of that
+    inference: Final[bool] = False  # it was made in inference mode
 
+    # In both cases.
+    index: Final[int] = 0  # its position among the operation's results
+    from_gradient: Final[bool] = False  # it is a gradient, or was computed from one
+
+    # What is learnt only later.
+    siblings: tuple[Value, ...] = ()  # all the operation's results, if there are several with one grad_fn
+    name: str = ""  # a variable that was seen to hold it
+    leaf: Leaf | None = None
+    storage: Storage | None = None  # once it is shared or written to
+    freed_by: BackwardPass | None = None
     forgotten: bool = False  # its parents are no longer known, or never were
 
     @property

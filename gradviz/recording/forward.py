@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ..record import NO_STACK, Cut, Saves, Stack, Value
+from ..record import NO_STACK, Call, Cut, Saves, Stack, Value
 from . import live, probe
-from .escapes import Escapes, where_constructed
 from .operations import DETACHING, Kind, Operation
 from .passes import Passes
-from .registry import describe, tensors_in
+from .registry import tensors_in
 
 Operands = list[tuple[Tensor, Value]]
 
@@ -24,11 +23,9 @@ _SEQUENCES, _FLOATS = (list, tuple), repeat(float)
 
 
 class Forward:
-    """Most of this runs for every operation of the program, so it avoids calls and objects where it can."""
-
     def __init__(self, passes: Passes) -> None:
         self.passes, self.registry, self.record = passes, passes.registry, passes.record
-        self.node_hooks, self.escapes = passes.node_hooks, Escapes()
+        self.node_hooks, self.escapes = passes.node_hooks, passes.registry.escapes
         self._switched_off = NO_STACK  # where recording was last switched off
         self._is_off_outside_functions = False  # it is always off inside one
         self._deep_looks = 0
@@ -41,66 +38,21 @@ class Forward:
             self._switched_off = stack
 
     def operands(self, args: tuple[Any, ...], kwargs: dict[str, Any], stack: Stack) -> Operands:
-        found, value_of, serial = [], self.registry.value_of, self.record.serial
+        found, value_of = [], self.registry.value_of
         for argument in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(argument, Tensor):
                 found.append((argument, value_of(argument, stack)))
             elif isinstance(argument, _SEQUENCES):
                 found += [(tensor, value_of(tensor, stack)) for tensor in tensors_in(argument)]
-        if self.record.serial != serial and self.escapes.pending:
-            for _, value in found:
-                if value.serial > serial and value.op == "tensor" and not value.line:
-                    self._find_origin(value, stack)
         if self.registry.models.has_shards:
             self._find_gathered_weights(found)
         return found
-
-    def _find_origin(self, value: Value, use: Stack) -> None:
-        """`from_numpy` and `Tensor(...)` are not seen. Their result may hold numbers that had a graph."""
-        if sources := self.escapes.reaching(use.line) or self.escapes.made_into_a_tensor():
-            value.parents, value.lost_graph = sources, not value.requires_grad
-            value.from_gradient = sources[-1].from_gradient
-            value.stack = where_constructed(sources[-1].stack, use)
 
     def _find_gathered_weights(self, operands: Operands) -> None:
         """A parameter of no module may be FSDP's copy of a shard. It is in the shard's place only now."""
         is_recording = torch.is_grad_enabled()
         if any(v.leaf and v.leaf.parameter and not v.leaf.module and is_recording for _, v in operands):
             self.registry.models.weights()
-
-    def ran_simply(
-        self, operation: Operation, args: tuple[Any, ...], result: Any, stack: Stack, sequence: range
-    ) -> bool:
-        """A short way for most operations: known tensors go in, and one recorded tensor comes out.
-
-        It does what `operands` and `ran` would. For any other operation it does nothing, and says False.
-        """
-        if type(result) is not Tensor or not sequence or operation.needs_hook or self.node_hooks.everywhere:
-            return False
-        registry, operands, has_float = self.registry, [], False
-        for argument in args:
-            kind = type(argument)
-            if kind is Tensor or kind is Parameter:
-                value = registry.unchanged_value(argument)
-                if value is None or value.lost_graph or value.from_gradient or argument is result:
-                    return False
-                operands.append(value)
-            elif kind is float:
-                has_float = True
-            elif kind is not int and argument is not None:
-                return False
-        if not result.requires_grad or registry.models.has_shards:
-            return False
-        if has_float and self.escapes.pending:
-            operands += self.escapes.reaching(stack.line)
-            if any(value.from_gradient for value in operands):
-                return False
-        value = describe(result, operation.name, tuple(operands), stack)
-        self._describe_node(value, result, operation, sequence)
-        registry.bind(result, self.record.add(value))
-        if line := stack.line:
-            self.escapes.made_tensors[id(line)] = line
-        return True
 
     def ran(
         self,
@@ -122,8 +74,7 @@ class Forward:
                 if operand is tensor:  # `.to()`, `.contiguous()` and the like, with nothing to do
                     break
             else:
-                value = self.add(tensor, operation, parents, stack, sequence)
-                value.index = index
+                value = self.add(tensor, operation, parents, stack, sequence, index)
                 made.append(value)
                 if value.sequence and (operation.needs_hook or self.node_hooks.everywhere):
                     self.hook(tensor, value, operands, args)
@@ -156,71 +107,95 @@ class Forward:
         return parents
 
     def add(
-        self, tensor: Tensor, operation: Operation, parents: tuple[Value, ...], stack: Stack, sequence: range
+        self,
+        tensor: Tensor,
+        operation: Operation,
+        parents: tuple[Value, ...],
+        stack: Stack,
+        sequence: range,
+        index: int = 0,
     ) -> Value:
         """Add one result of an operation to the record."""
-        value = describe(tensor, operation.name, parents, stack)
-        for parent in parents:
-            if parent.from_gradient:
-                value.from_gradient = True
-        is_recorded = value.requires_grad and not probe.is_leaf(tensor)
+        is_recorded = tensor.requires_grad and not probe.is_leaf(tensor)
         if is_recorded:
-            self._describe_node(value, tensor, operation, sequence)
+            facts = self._as_recorded(tensor, operation, parents, stack, sequence)
         else:
-            self._describe_unrecorded(value, tensor, operation)
-        self.registry.bind(tensor, self.record.add(value))
+            facts = self._as_unrecorded(
+                tensor, operation, parents, stack.call.function if stack.call else None
+            )
+        from_gradient = any(parent.from_gradient for parent in parents)
+        value = self.registry.add(
+            tensor, operation.name, parents, stack, index=index, from_gradient=from_gradient, **facts
+        )
         if not is_recorded and (value.requires_grad or type(tensor) is Parameter):
             self.registry.leaf_of(tensor, value)
-        if value.from_gradient and not (value.storage and value.storage.gradient_of):
+        if from_gradient and not (value.storage and value.storage.gradient_of):
             self.passes.gradient_used_at = value.serial
+        if value.summands >= _LONG_SUM and self.record.running_totals.get(value.line, value):
+            self.record.running_totals[value.line] = value
         return value
 
-    def _describe_node(self, value: Value, tensor: Tensor, operation: Operation, sequence: range) -> None:
+    def _as_recorded(
+        self, tensor: Tensor, operation: Operation, parents: tuple[Value, ...], stack: Stack, sequence: range
+    ) -> dict[str, Any]:
+        """The fields of a `Value` that has a grad_fn."""
         depth, oldest_step = 0, self.record.step
         pattern = 1  # one bit for each operand: whether it requires a gradient
-        for parent in value.parents:
+        for parent in parents:
             pattern = (pattern << 1 | parent.requires_grad) & 0xFFFF
             if parent.requires_grad:
-                if parent.depth > depth:
-                    depth = parent.depth
-                if parent.oldest_step < oldest_step and not parent.leaf:
-                    oldest_step = parent.oldest_step
-        value.sequence, value.oldest_step, value.depth = sequence, oldest_step, depth + len(sequence)
-        if value.depth < probe.TRACED_DEPTH and (node := probe.grad_fn_of(tensor)):
-            value.grad_fn = type(node).__name__
+                depth = max(depth, parent.depth)
+                oldest_step = oldest_step if parent.leaf else min(oldest_step, parent.oldest_step)
+        depth += len(sequence)
+        is_shallow = depth < probe.TRACED_DEPTH
+        node = probe.grad_fn_of(tensor) if is_shallow else None
         saves = operation.saves.get(pattern)
-        if saves is None and (value.depth < probe.TRACED_DEPTH or self._deep_looks < _MOST_DEEP_LOOKS):
-            self._deep_looks += value.depth >= probe.TRACED_DEPTH
+        if saves is None and (is_shallow or self._deep_looks < _MOST_DEEP_LOOKS):
+            self._deep_looks += not is_shallow
             if saves := live.what_is_saved(tensor, sequence):
                 operation.saves[pattern] = saves
-        value.saves = saves or Saves.VARIABLES
-        if saves is Saves.NOTHING and not value.shape and value.stack.is_direct:
-            self._count_summands(value)
+        may_be_total = saves is Saves.NOTHING and stack.is_direct and not tensor.dim()
+        return {
+            "grad_fn": type(node).__name__ if node else "",
+            "sequence": sequence,
+            "saves": saves or Saves.VARIABLES,
+            "depth": depth,
+            "oldest_step": oldest_step,
+            "summands": _summands(operation.name, parents, stack) if may_be_total else 0,
+        }
 
-    def _describe_unrecorded(self, value: Value, tensor: Tensor, operation: Operation) -> None:
-        parents, function = value.parents, value.inside
+    def _as_unrecorded(
+        self, tensor: Tensor, operation: Operation, parents: tuple[Value, ...], function: Call | None
+    ) -> dict[str, Any]:
+        """The fields of a `Value` that has no grad_fn. `function` is the Function inside which it was made."""
         had_graph = any(parent.requires_grad for parent in parents)
-        if had_graph and function:
-            value.requires_grad = False  # a view says that it does, but gets its history only later
-        value.lost_graph = not value.requires_grad and (had_graph or any(p.lost_graph for p in parents))
-        value.inference = torch.is_inference_mode_enabled()
-        value.through_data = operation.name == ".data" or (
+        # A view inside a Function says that it requires a gradient, but gets its history only later.
+        requires_grad = tensor.requires_grad and not (had_graph and function)
+        lost_graph = not requires_grad and (had_graph or any(parent.lost_graph for parent in parents))
+        cut = None
+        if lost_graph and function and function.is_checkpoint and operation.name in DETACHING:
+            cut = Cut.DETACHED  # it will cut the graph when backward runs the checkpoint again
+        elif had_graph:
+            cut = self._why_cut(tensor, operation, function)
+        is_view_of_data = (
             bool(parents)
             and parents[0].through_data
             and parents[0].storage is self.registry.storage_of(tensor)
         )
-        if value.lost_graph and function and function.is_checkpoint and operation.name in DETACHING:
-            value.cut = Cut.DETACHED  # it will cut the graph when backward runs the checkpoint again
-        elif had_graph:
-            value.cut = self._why_cut(value, tensor, operation)
-            if value.cut is Cut.NO_GRAD:
-                value.cut_by = self._switched_off
+        return {
+            "requires_grad": requires_grad,
+            "lost_graph": lost_graph,
+            "cut": cut,
+            "cut_by": self._switched_off if cut is Cut.NO_GRAD else NO_STACK,
+            "through_data": operation.name == ".data" or is_view_of_data,
+            "inference": torch.is_inference_mode_enabled(),
+        }
 
-    def _why_cut(self, value: Value, tensor: Tensor, operation: Operation) -> Cut:
-        if value.inference:
+    def _why_cut(self, tensor: Tensor, operation: Operation, function: Call | None) -> Cut:
+        if torch.is_inference_mode_enabled():
             return Cut.INFERENCE
         if not torch.is_grad_enabled():
-            return Cut.INSIDE if value.inside and not self._is_off_outside_functions else Cut.NO_GRAD
+            return Cut.INSIDE if function and not self._is_off_outside_functions else Cut.NO_GRAD
         if operation.name in DETACHING:
             return Cut.DETACHED
         has_slope = tensor.is_floating_point() or tensor.is_complex()
@@ -240,24 +215,37 @@ class Forward:
                 with probe.undispatched():
                     self.passes.note_constant(tensor, value)
 
-    def _count_summands(self, total: Value) -> None:
-        """For `total += loss` in a loop: count the forward passes whose graphs the total holds."""
-        earlier = [parent for parent in total.parents if parent.line is total.line and parent.op == total.op]
-        added = [parent for parent in total.parents if parent not in earlier]
-        if earlier and any(value.stack.call or value.depth > 3 for value in added):
-            total.summands = earlier[0].summands + 1
-            if total.summands >= _LONG_SUM and self.record.running_totals.get(total.line, total):
-                self.record.running_totals[total.line] = total
-
     def _escaped(self, op: str, source: Value, stack: Stack) -> None:
         if source.requires_grad or source.lost_graph:
-            value = Value(op, (source,), stack, None, None, None, False, lost_graph=True)
+            cut = None
             if source.requires_grad:
-                value.cut = Cut.INSIDE if value.inside else Cut.ESCAPED
-            value.from_gradient = source.from_gradient
+                cut = Cut.INSIDE if stack.call and stack.call.function else Cut.ESCAPED
+            serial, step = self.record.tick(), self.record.step
+            value = Value(
+                op,
+                (source,),
+                stack,
+                None,
+                None,
+                None,
+                False,
+                serial,
+                step,
+                lost_graph=True,
+                cut=cut,
+                from_gradient=source.from_gradient,
+            )
             self.escapes.add(self.record.add(value))
         if source.from_gradient:
             self.passes.gradient_used_at = self.record.serial
+
+
+def _summands(op: str, parents: tuple[Value, ...], stack: Stack) -> int:
+    """For `total += loss` in a loop: count the forward passes whose graphs the total holds."""
+    earlier = [parent for parent in parents if parent.line is stack.line and parent.op == op]
+    added = [parent for parent in parents if parent not in earlier]
+    is_total = earlier and any(value.stack.call or value.depth > 3 for value in added)
+    return earlier[0].summands + 1 if is_total else 0
 
 
 def _is_recording_or_inside(stack: Stack) -> bool:

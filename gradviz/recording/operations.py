@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -36,11 +37,13 @@ class Kind:
     IGNORED = "ignored"  # asks about a tensor, and neither makes one nor warns
 
 
-class Operation(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Operation:
     name: str
     kind: str
-    needs_hook: bool  # it is known to turn a gradient into NaN or zero, so measure the gradient here
-    saves: dict[int, Saves]  # what it saves for backward, by which of its operands require a gradient
+    needs_hook: bool = False  # it is known to turn a gradient into NaN or zero, so measure the gradient here
+    # What it saves for backward, by which of its operands require a gradient. This is learnt as it runs.
+    saves: dict[int, Saves] = field(default_factory=dict)
 
 
 DETACHING = frozenset({"detach", "detach_", ".data"})
@@ -67,7 +70,7 @@ _SETTERS = {"grad": Kind.SETS_GRAD, "data": Kind.SETS_DATA, "requires_grad": Kin
 def classify(func: Callable[..., Any]) -> Operation:
     name, kind = _name_and_kind(func)
     needs_hook = name.rstrip("_") in SINGULAR | MASKING | FLAT or name.endswith("_loss")
-    return Operation(name, kind, needs_hook, {})
+    return Operation(name, kind, needs_hook)
 
 
 def _name_and_kind(func: Callable[..., Any]) -> tuple[str, str]:

@@ -28,7 +28,7 @@ from .gradient_hooks import GradientHooks
 from .measuring import Reading, Readings, contents, norms_of, total_of
 from .node_hooks import HookReadings, NodeHooks, flows_of
 from .overwrites import Overwrites, old_casts
-from .registry import Registry, describe, tensors_in
+from .registry import Registry, tensors_in
 
 Tensors = dict[Leaf, Tensor]
 _MOST_CONSTANTS = 100  # that are measured between two passes
@@ -233,22 +233,24 @@ class Passes:
         backward.gave_none = any(gradient is None for gradient in gradients)
         for index, gradient in enumerate(gradients):
             if gradient is not None:
-                self._add_gradient(gradient, "autograd.grad", backward, backward.stack).index = index
+                self._add_gradient(gradient, "autograd.grad", backward, backward.stack, index)
         pairs = [(value.leaf, g) for value, g in zip(backward.inputs, gradients, strict=False) if value.leaf]
         for leaf, _ in pairs:
             leaf.asked = True
         return {leaf: gradient for leaf, gradient in pairs if gradient is not None}
 
-    def _add_gradient(self, gradient: Tensor, op: str, backward: BackwardPass | None, stack: Stack) -> Value:
-        value = describe(gradient, op, tuple(backward.roots) if backward else (), stack)
-        value.from_gradient, value.oldest_step = True, self.record.step
+    def _add_gradient(
+        self, gradient: Tensor, op: str, backward: BackwardPass | None, stack: Stack, index: int = 0
+    ) -> Value:
+        parents = tuple(backward.roots) if backward else ()
+        facts: dict[str, Any] = {"from_gradient": True, "oldest_step": self.record.step, "index": index}
         if node := probe.grad_fn_of(gradient):
-            value.grad_fn = type(node).__name__
-            value.depth = 1 + max((parent.depth for parent in value.parents), default=0)
+            depth = 1 + max((parent.depth for parent in parents), default=0)
+            facts.update(grad_fn=type(node).__name__, depth=depth)
         elif backward:
-            value.cut = Cut.CONSTANT if backward.create_graph else Cut.GRADIENT
-            value.lost_graph, value.cut_by = True, backward.stack
-        return self.registry.bind(gradient, self.record.add(value))
+            cut = Cut.CONSTANT if backward.create_graph else Cut.GRADIENT
+            facts.update(lost_graph=True, cut=cut, cut_by=backward.stack)
+        return self.registry.add(gradient, op, parents, stack, **facts)
 
     def note_grad_read(self, tensor: Tensor, owner: Value, gradient: Tensor | None, stack: Stack) -> None:
         """The program has read `tensor.grad`, and got `gradient`."""

@@ -29,6 +29,7 @@ from .node_hooks import flows_of
 from .operations import Kind, Operation, asks_to_write, classify
 from .passes import Passes, RunningPass
 from .registry import Registry
+from .shortcut import record_simply
 from .stack import CodeInfo, Role, StackReader, role_of
 from .updates import Updates
 from .writes import RunningWrite, Writes
@@ -159,11 +160,14 @@ class Recorder(TorchFunctionMode):
             self.guarded(self._after, operation, args, kwargs, noted, result, nodes)
         elif not self.own_fault:
             try:  # this is `guarded`, written out because it runs for every operation
-                with probe.unobserved():
-                    stack, forward = self.stack_reader.locate(frame), self.forward
-                    if kwargs or not forward.ran_simply(operation, args, result, stack, nodes):
-                        operands = forward.operands(args, kwargs, stack)
-                        forward.ran(operation, args, operands, result, stack, nodes)
+                stack, registry = self.stack_reader.locate(frame), self.registry
+                needs_more = (
+                    operation.needs_hook or self.passes.node_hooks.everywhere or registry.models.has_shards
+                )
+                if kwargs or needs_more or not record_simply(registry, operation, args, result, stack, nodes):
+                    with probe.unobserved():
+                        operands = self.forward.operands(args, kwargs, stack)
+                        self.forward.ran(operation, args, operands, result, stack, nodes)
             except Exception as error:
                 self._give_up(error)
         return result
@@ -228,7 +232,7 @@ class Recorder(TorchFunctionMode):
             self.passes.finish(noted, result)
             self._evaluations = 0
             if operation.name == "backward":
-                self.forward.escapes.pending.clear()
+                self.registry.escapes.pending.clear()
             self.after_training()
         elif operation.kind is Kind.GETS_GRAD:
             self.passes.note_grad_read(*noted.operands[0], result, noted.stack)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,17 +12,16 @@ from torch import Tensor, nn
 
 from ..record import NO_STACK, Cut, Filling, Leaf, Record, Stack, Storage, Value
 from . import probe
-from .escapes import where_constructed
+from .escapes import Escapes, where_constructed
 from .models import Models
 from .unseen_graphs import add_unseen_graph
 
 # Each of these tables is cleared of dead entries when it passes its limit, and the limit then doubles.
 _MOST_WEIGHTS, _MOST_ENTRIES, _MOST_ALIASES = 10_000, 256, 4_096
 _shape = Tensor.shape.__get__  # type: ignore[attr-defined]
-_one_copy_of = lru_cache(maxsize=1_024)(lambda shape: shape)  # fewer objects for the garbage collector
 
 
-class _Entry(weakref.ref):  # type: ignore[type-arg]
+class Entry(weakref.ref):  # type: ignore[type-arg]
     """A weak reference to one storage, with the values of the tensors that live in it.
 
     A weak reference to the tensor itself would make `torch.utils.swap_tensors` raise.
@@ -47,13 +46,6 @@ def anchor_of(tensor: Tensor) -> Any:
         return tensor
 
 
-def describe(tensor: Tensor, op: str, parents: tuple[Value, ...], stack: Stack) -> Value:
-    shape = None if tensor.is_nested else _shape(tensor)  # a lazy parameter refuses `.shape`
-    if type(tensor) is Tensor:
-        shape = _one_copy_of(shape)
-    return Value(op, parents, stack, shape, tensor.dtype, tensor.device, tensor.requires_grad)
-
-
 def tensors_in(thing: Any, levels: int = 8) -> Iterator[Tensor]:
     """The tensors in nested lists and tuples."""
     if isinstance(thing, Tensor):
@@ -67,12 +59,12 @@ def tensors_in(thing: Any, levels: int = 8) -> Iterator[Tensor]:
 class Registry:
     def __init__(self, record: Record, *, keep_nodes: bool = False) -> None:
         self.record = record
-        self.models = Models(self)
+        self.models, self.escapes = Models(self), Escapes()
         # Holding autograd's nodes keeps the user's graph alive, so only `draw` without a trace does that.
         self.nodes: dict[probe.Node, Value] | None = {} if keep_nodes else None
         # Each thread numbers its nodes from zero, so another thread's cannot be looked up by number.
         self.has_foreign_graph = False
-        self._entries: dict[int, _Entry] = {}  # by the `id` of the storage
+        self.entries: dict[int, Entry] = {}  # by the `id` of the storage
         self._room_for_weights = _MOST_WEIGHTS
         self._room_for_entries = _MOST_ENTRIES
         self._room_for_aliases = _MOST_ALIASES
@@ -80,11 +72,11 @@ class Registry:
     @property
     def size(self) -> int:
         """About how many storages are alive."""
-        return len(self._entries)
+        return len(self.entries)
 
-    def _entry(self, tensor: Tensor) -> _Entry | None:
+    def _entry(self, tensor: Tensor) -> Entry | None:
         anchor = anchor_of(tensor)
-        entry = self._entries.get(id(anchor))
+        entry = self.entries.get(id(anchor))
         return entry if entry is not None and entry() is anchor else None
 
     def peek(self, tensor: Tensor) -> Value | None:
@@ -92,22 +84,16 @@ class Registry:
         entry = self._entry(tensor)
         return (entry and entry.value_for(tensor)) or self.models.known_weight(tensor)
 
-    def unchanged_value(self, tensor: Tensor) -> Value | None:
-        """What `value_of` returns if the tensor is just as it was last seen, and else None."""
-        try:
-            storage = tensor.untyped_storage()
-            entry = self._entries[id(storage)]
-        except (RuntimeError, ValueError, KeyError):
-            return None
-        value = entry.latest if entry.latest_id == id(tensor) else entry.value_for(tensor)
-        if value is None or entry() is not storage or value.requires_grad != tensor.requires_grad:
-            return None
-        return value if value.leaf or type(tensor) is Tensor else None
+    def add(self, tensor: Tensor, op: str, parents: tuple[Value, ...], stack: Stack, **facts: Any) -> Value:
+        """Add a value to the record, to stand for `tensor`. `facts` are further fields of `Value`."""
+        shape = None if tensor.is_nested else _shape(tensor)  # a lazy parameter refuses `.shape`
+        facts = {"requires_grad": tensor.requires_grad, "step": self.record.step} | facts
+        facts["serial"] = facts.get("serial") or self.record.tick()
+        value = Value(op, parents, stack, shape, tensor.dtype, tensor.device, **facts)
+        return self.bind(tensor, self.record.add(value))
 
     def value_of(self, tensor: Tensor, stack: Stack = NO_STACK) -> Value:
         """The tensor's value. One that gradviz has not seen before is added, as first used at `stack`."""
-        if unchanged := self.unchanged_value(tensor):
-            return unchanged
         entry = self._entry(tensor)
         known = entry.value_for(tensor) if entry else None
         if known is None and (known := self.models.known_weight(tensor)):
@@ -136,20 +122,22 @@ class Registry:
     def living(self) -> list[tuple[Any, list[Value]]]:
         """Each of PyTorch's storages that is alive, with the values that have shared it, the latest last."""
         self._drop_dead_entries()
-        return [(entry(), [*(entry.others or {}).values(), entry.latest]) for entry in self._entries.values()]
+        return [(entry(), [*(entry.others or {}).values(), entry.latest]) for entry in self.entries.values()]
 
     def _drop_dead_entries(self) -> None:
-        self._entries = {key: entry for key, entry in self._entries.items() if entry() is not None}
-        self._room_for_entries = _MOST_ENTRIES + 2 * len(self._entries)
+        self.entries = {key: entry for key, entry in self.entries.items() if entry() is not None}
+        self._room_for_entries = _MOST_ENTRIES + 2 * len(self.entries)
 
     def bind(self, tensor: Tensor, value: Value) -> Value:
         """From now on, `value` stands for `tensor`."""
-        anchor = anchor_of(tensor)
-        entry = self._entries.get(id(anchor))
+        return self.bind_in(anchor_of(tensor), tensor, value)
+
+    def bind_in(self, anchor: Any, tensor: Tensor, value: Value) -> Value:
+        entry = self.entries.get(id(anchor))
         if entry is None or entry() is not anchor:
-            if len(self._entries) > self._room_for_entries:
+            if len(self.entries) > self._room_for_entries:
                 self._drop_dead_entries()
-            entry = self._entries[id(anchor)] = _Entry(anchor)
+            entry = self.entries[id(anchor)] = Entry(anchor)
             entry.others = None
             value.storage = Storage() if value.leaf or value.from_gradient else None
         else:
@@ -161,7 +149,7 @@ class Registry:
             value.storage.leaf = value.leaf
         return value
 
-    def _make_room_in(self, entry: _Entry, tensor: Tensor) -> None:
+    def _make_room_in(self, entry: Entry, tensor: Tensor) -> None:
         others = entry.others = entry.others or {}
         others[entry.latest_id] = entry.latest
         others.pop(id(tensor), None)
@@ -190,40 +178,65 @@ class Registry:
         """The tensor's `requires_grad` has changed. It gets a new value, and old graphs keep the old one."""
         # A result that is made to require a gradient again becomes a new leaf, which hides that it was cut.
         is_rewrap = not before.leaf and (before.lost_graph or (bool(before.parents) and before.shape == ()))
-        value = describe(tensor, "requires_grad", (before,) if is_rewrap else (), stack)
+        op, made_at = "requires_grad", stack
         gets_new_name = not before.leaf and stack.line and stack.line.targets
         if before.line and not (is_rewrap or gets_new_name):
-            value.stack, value.op = before.stack, before.op  # it is still the tensor that was made there
-        self.record.add(value)
-        value.name = before.name
+            op, made_at = before.op, before.stack  # it is still the tensor that was made there
         if is_rewrap:
+            value = self.add(tensor, op, (before,), made_at, name=before.name)
             leaf = self.leaf_of(tensor, value)
         else:
-            leaf = value.leaf = self.leaf_of(tensor, before)
-            value.serial, leaf.value = before.serial, value
+            leaf = self.leaf_of(tensor, before)
+            leaf.value = self.add(tensor, op, (), made_at, name=before.name, leaf=leaf, serial=before.serial)
         leaf.switched = stack
-        return self.bind(tensor, value)
+        return leaf.value
 
-    def _add_unseen(self, tensor: Tensor, alias: Value | None, stack: Stack) -> Value:
+    def assign_data(self, tensor: Tensor, before: Value, source: Value) -> None:
+        """`tensor.data = source`. If that makes it another kind of tensor, old graphs keep the old value."""
+        value = before
+        if (before.shape, before.dtype, before.device) != (source.shape, source.dtype, source.device):
+            value = self.record.add(
+                replace(before, shape=source.shape, dtype=source.dtype, device=source.device)
+            )
+            if value.leaf:
+                value.leaf.value = value
+        self.bind(tensor, value)
+
+    def _add_unseen(self, tensor: Tensor, alias: Value | None, use: Stack) -> Value:
         """Add a tensor whose making was not seen. `alias` is the last value in the same storage."""
         if node := probe.grad_fn_of(tensor):
-            return self.bind(tensor, self._add_unseen_result(tensor, node, alias, stack))
+            return self.bind(tensor, self._add_unseen_result(tensor, node, alias, use))
         is_parameter = isinstance(tensor, nn.Parameter)
-        value = describe(tensor, "Parameter" if is_parameter else "tensor", (), NO_STACK)
-        if alias:  # Parameter(t), Variable(t) and Tensor(t) share t's storage
-            value.stack = alias.stack
-            is_deep_copy = is_parameter and not alias.stack.is_direct
-            if (alias.lost_graph and not is_deep_copy) or (alias.requires_grad and not alias.leaf):
-                value.parents, value.lost_graph = (alias,), not value.requires_grad
-                value.cut = Cut.COPIED if alias.requires_grad else None
-                value.stack = where_constructed(alias.stack, stack)
-        value.inference = tensor.is_inference()
-        self.bind(tensor, self.record.add(value))
+        sources, stack = self._origin(alias, is_parameter, use)
+        is_copy = alias is not None and alias in sources
+        value = self.add(
+            tensor,
+            "Parameter" if is_parameter else "tensor",
+            sources,
+            stack,
+            lost_graph=bool(sources) and not tensor.requires_grad,
+            cut=Cut.COPIED if is_copy and sources[0].requires_grad else None,
+            from_gradient=bool(sources) and not is_copy and sources[-1].from_gradient,
+            inference=tensor.is_inference(),
+        )
         if is_parameter or value.requires_grad:
             leaf = self.leaf_of(tensor, value)
-            if alias and alias.lost_graph and not value.parents:
+            if alias and alias.lost_graph and not sources:
                 leaf.filled_from = Filling((alias,), alias.stack)
         return value
+
+    def _origin(self, alias: Value | None, is_parameter: bool, use: Stack) -> tuple[tuple[Value, ...], Stack]:
+        """For a tensor that an unseen constructor made: the values with a graph behind it, and where."""
+        if alias:  # `Parameter(t)`, `Variable(t)` and `Tensor(t)` share t's storage
+            is_deep_copy = is_parameter and not alias.stack.is_direct
+            if (alias.lost_graph and not is_deep_copy) or (alias.requires_grad and not alias.leaf):
+                return (alias,), where_constructed(alias.stack, use)
+        stack = alias.stack if alias else NO_STACK
+        # `from_numpy` and `Tensor([...])` may be given plain numbers that once had a graph.
+        if self.escapes.pending and use is not NO_STACK and not (is_parameter or stack.line):
+            if sources := self.escapes.reaching(use.line) or self.escapes.made_into_a_tensor():
+                return sources, where_constructed(sources[-1].stack, use)
+        return (), stack
 
     def _add_unseen_result(self, tensor: Tensor, node: probe.Node, alias: Value | None, use: Stack) -> Value:
         if self.nodes is None and not (alias or self.has_foreign_graph):
@@ -231,12 +244,11 @@ class Registry:
             if number in self.record.by_sequence or number >= probe.next_sequence_number():
                 self.has_foreign_graph = True
                 self.record.blind_spots.setdefault("thread", use)
-        value = add_unseen_graph(node, self)
-        value.device = tensor.device
         # A Function's output gets its grad_fn out of sight, after `forward` has returned it.
-        if alias and (function := alias.inside) and probe.is_function(node):
-            function.recorded, value.function = True, function
-            value.op, value.parents, value.stack = function.kind, (alias, *value.parents), function.stack
+        function = alias.inside if alias and probe.is_function(node) else None
+        value = add_unseen_graph(node, self, tensor.device, function)
+        if alias and function:
+            function.recorded, value.parents = True, (alias, *value.parents)
         return value
 
 
@@ -246,7 +258,7 @@ def _storage_of(value: Value) -> Storage:
     return value.storage
 
 
-def _shared_storage(value: Value, entry: _Entry) -> Storage:
+def _shared_storage(value: Value, entry: Entry) -> Storage:
     """For a value whose tensor lives in a storage that is known already.
 
     One buffer can hold many weights, as for cuDNN's RNNs. A write to one is no write to the others, so each

@@ -84,7 +84,7 @@ def hide_own_frames(traceback: TracebackType | None) -> None:
         code = entry.tb_frame.f_code
         if code.co_name == "__torch_function__" and code.co_filename.startswith(_GRADVIZ):
             if len(kept) > 2 and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
-                del kept[-2:]  # the function that handed over to the recorder is info to be called again
+                del kept[-2:]  # the function that handed over to the recorder is about to be called again
         elif not is_relay(code):
             kept.append(entry)
     for entry, following in zip(kept, [*kept[1:], None], strict=False):
@@ -99,6 +99,7 @@ class CodeInfo:
         "function",
         "is_boundary",
         "is_library",
+        "is_top_level",
         "is_user",
         "is_upkeep",
         "passes_on",
@@ -110,6 +111,7 @@ class CodeInfo:
         role, relay = role_of(code.co_filename), is_relay(code)
         self.code = code
         self.is_user, self.is_library = role is Role.USER and not relay, role is Role.LIBRARY and not relay
+        self.is_top_level = code.co_name == "<module>"  # a script or a cell: no frame beyond it matters
         # Another mode that only passes the call on.
         self.passes_on = relay or code.co_name == "__torch_function__"
         # PyTorch's own work on weights and gradients is no part of a model.
@@ -176,12 +178,17 @@ class StackReader:
                     line, is_direct = here, frame is first
                 else:
                     callers += (here,)
-                if info.code.co_name == "<module>":
+                if info.is_top_level:
                     break
             elif info.is_library and line is None and library_line is None:
                 library_line = info.lines.get(frame.f_lasti) or info.line(frame)
             if info.is_boundary:
-                call = self._call(frame, info)
+                # The call is noted in its own frame, and so ends with it. Module hooks would be
+                # simpler, but they slow every call and make torch.compile warn.
+                variables = frame.f_locals
+                if (call := variables.get(self._key)) is None:
+                    with probe.unobserved():
+                        call = variables[self._key] = self._new_call(frame, variables, info)
                 if line is None:
                     line, library_line = call.stack.line, library_line or call.stack.library_line
                 break
@@ -209,12 +216,7 @@ class StackReader:
             else stack._replace(library_line=line)
         )
 
-    def _call(self, frame: FrameType, info: CodeInfo) -> Call:
-        # The call is noted in its own frame, and so ends with it. Module hooks would be
-        # simpler, but they slow every call and make torch.compile warn.
-        variables = frame.f_locals
-        if (known := variables.get(self._key)) is not None:
-            return known  # type: ignore[no-any-return]
+    def _new_call(self, frame: FrameType, variables: dict[str, Any], info: CodeInfo) -> Call:
         outer = frame.f_back
         if outer and frame.f_code is probe.MODULE_CALL and outer.f_code.co_name == probe.MODULE_ENTRY:
             outer = outer.f_back  # past Module.__call__
@@ -235,7 +237,6 @@ class StackReader:
                 call.backward_line = line_at(code, 0, max(line or 0 for *_, line in code.co_lines()))
         elif variables.get("use_reentrant") is False:
             call.kind, call.checkpoint = "checkpoint", call
-        variables[self._key] = call
         return call
 
     def _calling_module(self, frame: FrameType) -> Any:

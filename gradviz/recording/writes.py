@@ -15,7 +15,7 @@ from .registry import tensors_in
 from .updates import RunningUpdate, Updates
 
 _KEPT_WRITES = 8  # for each storage
-_THROUGH_VIEW = Operation(THROUGH_VIEW, Kind.WRITES, False, {})
+_THROUGH_VIEW = Operation(THROUGH_VIEW, Kind.WRITES)
 
 
 class RunningWrite(NamedTuple):
@@ -100,13 +100,12 @@ class Writes:
         stack, leaf = running.stack, value.leaf
         if leaf and value.dtype != source.dtype:
             leaf.cast = stack
-        value.shape, value.dtype, value.device = source.shape, source.dtype, source.device
         # `w.data -= step` ends by assigning the same storage again, and `Module.to` only moves the numbers.
         has_new_numbers = source.storage is not value.storage and (stack.is_direct or source.from_gradient)
         if leaf and has_new_numbers:
             write = Write(self.record.tick(), ".data", stack, through_data=True)
             self._leaf_written(leaf, write, (source,), running.updates.get(id(tensor)))
-        self.registry.bind(tensor, value)
+        self.registry.assign_data(tensor, value, source)
 
     def _leaf_written(
         self, leaf: Leaf, write: Write, sources: tuple[Value, ...], update: RunningUpdate | None

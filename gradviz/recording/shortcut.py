@@ -1,0 +1,79 @@
+"""A short way to record the commonest operation: known tensors go in, and one with a grad_fn comes out.
+
+This makes the same `Value` as `Forward.ran`, which is the one to read first, and a test compares the two. It is
+written out in one function because its time is most of what a trace costs.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from ..record import Saves, Stack, Value
+from . import probe
+from .operations import Operation
+from .registry import Entry, Registry
+
+_SAVES_NOTHING = Saves.NOTHING  # an Enum's members are slow to look up
+
+
+def record_simply(
+    registry: Registry, operation: Operation, args: tuple[Any, ...], result: Any, stack: Stack, nodes: range
+) -> bool:
+    """`nodes` numbers the autograd nodes that the operation made. Says False if it must go the long way."""
+    if type(result) is not Tensor or not nodes or not result.requires_grad or result.is_nested:
+        return False
+    record, entries = registry.record, registry.entries
+    parents: tuple[Value, ...] = ()
+    depth, oldest_step, pattern, has_float = 0, record.step, 1, False
+    try:
+        for argument in args:
+            kind = type(argument)
+            if kind is Tensor or kind is Parameter:
+                storage = argument.untyped_storage()
+                entry = entries[id(storage)]
+                parent = entry.latest if entry.latest_id == id(argument) else entry.value_for(argument)
+                if parent is None or entry() is not storage or parent.requires_grad != argument.requires_grad:
+                    return False
+                if parent.lost_graph or parent.from_gradient or argument is result:
+                    return False
+                if kind is Parameter and not parent.leaf:
+                    return False
+                parents += (parent,)
+                pattern = pattern * 2 + parent.requires_grad
+                if parent.requires_grad and not parent.leaf:
+                    if parent.depth > depth:
+                        depth = parent.depth
+                    if parent.oldest_step < oldest_step:
+                        oldest_step = parent.oldest_step
+            elif kind is float:
+                has_float = True
+            elif kind is not int and argument is not None:
+                return False
+        storage = result.untyped_storage()
+    except (KeyError, RuntimeError, ValueError):  # a tensor is new to gradviz, or has no storage
+        return False
+
+    if has_float and registry.escapes.pending:
+        for number in registry.escapes.reaching(stack.line):
+            if number.from_gradient:
+                return False
+            parents, pattern = (*parents, number), pattern * 2
+    shape, saves = result.shape, operation.saves.get(pattern)
+    if saves is None or (saves is _SAVES_NOTHING and not shape):  # it is new, or may be a running total
+        return False
+    if parents and shape == parents[0].shape:
+        shape = parents[0].shape  # one object fewer for the garbage collector
+    depth += len(nodes)
+    grad_fn = type(result.grad_fn).__name__ if depth < probe.TRACED_DEPTH else ""
+    record.serial += 1
+    value = Value(
+        operation.name, parents, stack, shape, result.dtype, result.device, True, record.serial, record.step,
+        grad_fn, nodes, saves, depth, oldest_step,
+    )  # fmt: skip
+    record.add(value)
+    registry.bind_in(storage, result, value)
+    registry.escapes.made_tensors[id(stack.line)] = stack.line
+    return True

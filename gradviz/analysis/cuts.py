@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..record import Cut, Leaf, Line, Saves, Value, graph_of, is_cut, leaves_of, upstream
+from ..record.operations import DETACHING
 
 MOST_CUTS = 200  # that are looked behind, since each look walks a graph
 
@@ -30,7 +31,17 @@ class Blockage(NamedTuple):
 
 def is_constant_anyway(value: Value) -> bool:
     """The user detached it when it had no graph already, so what lies behind it is not meant to learn."""
-    return value.op == "detach" and not value.cut
+    return value.op in DETACHING and not value.cut
+
+
+def is_recorded_gradient(value: Value) -> bool:
+    """A gradient that has a graph of its own. Backward made its nodes, and no forward operation did."""
+    return value.from_gradient and bool(value.grad_fn) and not (value.sequence or value.function)
+
+
+def is_unrecorded_checkpoint(cut: Value) -> bool:
+    """No input of a reentrant checkpoint requires a gradient. Unlike a `detach`, that is never meant."""
+    return bool(cut.cut is Cut.INSIDE and cut.inside and cut.inside.is_checkpoint)
 
 
 def ancestry(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> Iterator[Value]:

@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from ..record import BackwardPass, Flow, Value, upstream
+from ..record import BackwardPass, Flow, Saves, Value, upstream
 from ..record.operations import SINGULAR
+
+
+def is_floating(value: Value) -> bool:
+    return any(word in str(value.dtype) for word in ("float", "complex"))
 
 
 def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tuple[Value, list[Value]]:
@@ -28,7 +32,9 @@ def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tu
     unchecked = [v for v in upstream([seen], parents_in_question) if v not in contents or v is seen]
     able = [v for v in unchecked if v.op.rstrip("_") in SINGULAR or (v.op.endswith("softmax") and v is seen)]
     data = [value for value in unchecked if not (value.parents or value.line) and value is not seen]
-    return seen, able or data or [seen]
+    # What saves nothing for backward only adds or moves numbers. Any other operation may have a pole.
+    curved = [v for v in unchecked if v.grad_fn and v.saves is not Saves.NOTHING and math.prod(v.shape or ())]
+    return seen, able or data or curved or [seen]
 
 
 def makes_it_not_finite(flow: Flow) -> bool:

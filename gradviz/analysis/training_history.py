@@ -26,6 +26,7 @@ from ..record import (
     Value,
     Write,
 )
+from ..record.operations import OVERWRITING
 from .kept_graphs import kept_from_many_evaluations, kept_from_many_steps
 from .loss_curve import LossCurve
 from .numbers import makes_it_not_finite
@@ -34,7 +35,7 @@ from .weight_history import PassGradients, WeightHistory
 _CLOSE_LOOKS = 3  # passes that are measured at every operation, once a gradient has gone wrong
 _MOST_WAITING = 8  # passes that are remembered in each `.grad`
 _MOST_CURVES = 32
-_REPLACES_GRADIENT = ("zero_grad", ".grad", "zero_", "copy_")  # writes that leave nothing of the old one
+_REPLACES_GRADIENT = {"zero_grad", ".grad", *OVERWRITING}  # writes that leave nothing of the old one
 
 
 @dataclass

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from ..analysis.cuts import is_recorded_gradient, is_unrecorded_checkpoint
 from ..analysis.naming import name_of, naming_line, shape_text
+from ..analysis.numbers import is_floating
 from ..record import Cut, Line, Value, is_cut, upstream
 from ..rules.finding import Finding
 from ..text import shorten
-from .captions import conversion_caption, cut_caption, is_floating, saved_caption, why_no_graph
+from .captions import conversion_caption, cut_caption, saved_caption, why_no_graph
 from .graph import Arrow, Box, Cause, Graph, LeafState, Look, Note
 from .leaves import LeafCaptions
 from .lines import Lines
@@ -125,8 +127,7 @@ class GraphBuilder:
 
     def _result_box(self, name: str, value: Value) -> Box:
         saved = None if value in self._said_once else self._snapshot.saved.get(value)
-        is_recorded_gradient = value.grad_fn and value.op == "autograd.grad"
-        kind = f"{value.op}, recorded" if is_recorded_gradient else value.grad_fn or value.op
+        kind = f"{value.op}, recorded" if is_recorded_gradient(value) else value.grad_fn or value.op
         notes = [
             Note(text)
             for text in (conversion_caption(value), saved_caption(value, saved, self.lines))
@@ -154,11 +155,9 @@ class GraphBuilder:
 
     def _make_cut(self, arrow: Arrow, value: Value, cuts_off_weights: bool) -> None:
         is_blamed = self._marks.get(value) == ""
-        is_unfed_checkpoint = value.cut is Cut.INSIDE and bool(value.inside and value.inside.is_checkpoint)
-        arrow.cut, arrow.fault = True, cuts_off_weights or is_blamed or is_unfed_checkpoint
-        if (
-            value.cut is Cut.INFERENCE
-        ):  # the line that turned it on is not seen, so the first in it stands for all
+        arrow.cut, arrow.fault = True, cuts_off_weights or is_blamed or is_unrecorded_checkpoint(value)
+        # The line that turned inference mode on is not seen, so the first line in it stands for all.
+        if value.cut is Cut.INFERENCE:
             value = self._first_in_inference = self._first_in_inference or value
         arrow.label, arrow.line = cut_caption(value, is_blamed, self.lines)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..analysis.numbers import is_floating
 from ..record import NO_STACK, Cut, Line, Saved, Value
 from ..text import counted, shorten
 from .lines import Lines
@@ -69,10 +70,6 @@ def cut_caption(value: Value, blamed: bool, lines: Lines) -> tuple[tuple[str, ..
 
 def _code(line: Line | None) -> list[str]:
     return [shorten(line.text, _LONGEST_LINE)] if line and line.text else []
-
-
-def is_floating(value: Value) -> bool:
-    return any(word in str(value.dtype) for word in ("float", "complex"))
 
 
 def why_no_graph(root: Value) -> str:

@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ..record import NO_STACK, Cut, Saves, Stack, Value
+from ..record.operations import DETACHING
 from . import live, probe
 from .escapes import Escapes, where_constructed
-from .operations import DETACHING, Kind, Operation
+from .operations import Kind, Operation
 from .passes import Passes
 from .registry import describe, tensors_in
 

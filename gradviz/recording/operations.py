@@ -43,8 +43,6 @@ class Operation(NamedTuple):
     saves: dict[int, Saves]  # what it saves for backward, by which of its operands require a gradient
 
 
-DETACHING = frozenset({"detach", "detach_", ".data"})
-
 _NAMES = {
     Kind.IGNORED: "size dim numel ndimension stride len is_floating_point is_complex is_contiguous hash "
     "untyped_storage element_size data_ptr get_device _record_function_exit._RecordFunction",

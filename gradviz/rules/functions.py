@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ..analysis.cuts import is_recorded_gradient
 from ..analysis.study import Study
 from ..record import Failure, Stack, Value, graph_of, upstream
 from .catalogue import FUNCTIONS, HIGHER, LIGHTNING, Code, explains
@@ -72,7 +73,7 @@ def no_derivative(study: Study, failure: Failure) -> Finding | None:
     found = [
         v
         for v in saved
-        if v.op != "autograd.grad"
+        if not is_recorded_gradient(v)
         and any(node.lower().startswith(wanted + "backward") for node in saved[v].nodes)
     ]
     spellings = (wanted, wanted.replace("divide", "div"))  # a kernel's, and its operator's

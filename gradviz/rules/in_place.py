@@ -91,7 +91,7 @@ def _overwritten(study: Study, saver: Value, saved: Value, write: Write, ending:
     if leaf and (write.op == "step" or write is leaf.last_update):
         why = f"This line updates {name} in place. {needed}"
         return STEP_BEFORE_BACKWARD(write.stack, why, related=saver.line, marks=marks)
-    who, cause, fix = _writer(study, write.stack, write.op)
+    who, cause, fix = _writer(study, write.stack, write.op, saved)
     bases = (v for v in study.record.recent(write.serial) if v.op == THROUGH_VIEW and v.stack is write.stack)
     if who == "This line" and any(base.parents[0] is saved for base in bases if base.parents):
         who = "Through a view, this line"
@@ -102,14 +102,11 @@ def _overwritten(study: Study, saver: Value, saved: Value, write: Write, ending:
     )
 
 
-def _writer(study: Study, stack: Stack, op: str) -> tuple[str, Stack, str | None]:
+def _writer(study: Study, stack: Stack, op: str, written: Value) -> tuple[str, Stack, str | None]:
     """Who made a write, the line to change, and the fix if it is not the usual one."""
     module = stack.call.module if stack.call else None
-    if (
-        module
-        and not (stack.is_direct or stack.library_line or module.has_children)
-        and not op.startswith("embedding")
-    ):
+    is_weight = written.storage and written.storage.leaf  # which an embedding may renormalise
+    if module and not (stack.is_direct or stack.library_line or module.has_children or is_weight):
         made = where_made_in_place(module, stack, study.record)
         return f"The {module.kind} {quoted(module)}", made or stack, "Make it with `inplace=False`."
     fix = "Collect the parts in a list, and join them with `torch.stack` or `torch.cat`."
@@ -143,7 +140,7 @@ def view_changed(study: Study, failure: Failure) -> Finding | None:
     value = failure.operands[0]
     writes = value.storage.writes_after(value.serial) if value.storage else []
     stack, op = (writes[0].stack, writes[0].op) if writes else (failure.stack, failure.op)
-    who, cause, fix = _writer(study, stack, op)
+    who, cause, fix = _writer(study, stack, op, value)
     marks, lesson = {value: "a view that may not change"}, IN_PLACE
     why = (
         f"{quoted(value)} is a view that autograd cannot follow through a change. "

@@ -53,8 +53,9 @@ def cleared_before_the_step(study: Study) -> Iterator[Finding | Reason]:
         weights=leaves,
         fix="Clip to a limit above zero." if write and write.op == "clip" else None,
     )
-    # Dropping the gradients of a few weights by hand is a way to freeze them.
-    is_meant = write and write.op != "zero_grad" and study.with_fate("trains")
+    # Dropping the gradients of some of an optimizer's weights is a way to freeze them.
+    busy = {leaf.optimizer for leaf in study.with_fate("trains")}
+    is_meant = write and all(leaf.optimizer in busy for leaf in leaves)
     yield finding.as_reason() if is_meant else finding
 
 

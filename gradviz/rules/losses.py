@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..analysis.cuts import Blockage, blockages, first_blockage
+from ..analysis.cuts import Blockage, blockages, first_blockage, is_constant_anyway, is_recorded_gradient
 from ..analysis.naming import listed, quoted
 from ..analysis.study import Study
 from ..analysis.terms import by_expression, is_one_number, summands_of
@@ -83,7 +83,7 @@ def _was_meant_to_train(blockage: Blockage, graph: set[Value], backward: Backwar
         return False  # a baseline from earlier steps, or a loss that has had its own backward
     # A number that is in the loss both with and without its graph is a straight-through trick.
     # Its derivative is another quantity, so the search ends at one.
-    behind = upstream(sources, lambda value: () if value.op == "autograd.grad" else value.next_values())
+    behind = upstream(sources, lambda value: () if is_recorded_gradient(value) else value.next_values())
     return not any(value in graph and not value.leaf and is_one_number(value) for value in behind)
 
 
@@ -94,21 +94,14 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
     One that goes through a weight again, only scales something, or moves the very tensor that it is the
     gradient of, is meant to be constant.
     """
-    first_order = [p for p in study.record.passes if p.op == "grad" and not p.create_graph]
-    differentiated = {value for backward in first_order for value in backward.inputs}
+    differentiated = _differentiated_inputs(study)
 
     def parts(value: Value) -> Iterable[Value]:
         if any(parent.leaf and parent.leaf.parameter for parent in value.parents):
             return ()
-        if not value.requires_grad:
+        if not value.requires_grad or value.saves is Saves.NOTHING:  # a constant, or a sum
             is_nudge = len(value.parents) > 1 and not differentiated.isdisjoint(value.parents)
-            return () if value.cut or value.op == "detach" or is_nudge else value.parents
-        if value.saves is Saves.NOTHING:  # a sum
-            return (
-                ()
-                if len(value.parents) > 1 and not differentiated.isdisjoint(value.parents)
-                else value.parents
-            )
+            return () if value.cut or is_constant_anyway(value) or is_nudge else value.parents
         compares = value.saves is Saves.VARIABLES and is_one_number(value)  # such as `mse_loss`
         return [
             parent
@@ -116,12 +109,21 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
             if parent.requires_grad or (compares and not is_one_number(parent))
         ]
 
-    for backward in study.passes if first_order else ():
+    for backward in study.passes if differentiated else ():
         for cut in upstream(backward.roots, parts):
-            if cut.cut is Cut.GRADIENT and cut.op == "autograd.grad" and cut.step == backward.step:
+            owner = cut.storage.gradient_of if cut.storage else None  # if it was read from a `.grad`
+            is_asked_for = owner is None or owner.value in differentiated
+            if cut.cut is Cut.GRADIENT and is_asked_for and cut.step == backward.step:
                 in_both = set(leaves_of(backward.roots)).intersection(leaves_of(cut.parents))
                 if leaves := [x for x in study.weights if x in in_both and (x.parameter or x.is_trained)]:
                     consequence = (
                         f"So the loss treats it as a constant, and {listed(leaves)} cannot learn from it."
                     )
                     yield explain_cut(Blockage([cut], []), consequence, backward.roots, backward.stack)
+
+
+def _differentiated_inputs(study: Study) -> set[Value]:
+    """What the program has asked for a gradient of, through `inputs` or the `.grad` of its data."""
+    named = (value for p in study.record.passes if not p.create_graph for value in p.inputs)
+    reached = leaves_of(root for backward in study.passes for root in backward.roots)
+    return {*named, *(x.value for x in reached if x.asked and not (x.parameter or x.is_trained))}

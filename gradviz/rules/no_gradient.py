@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..analysis.cuts import is_straight_through
+from ..analysis.cuts import is_straight_through, is_unrecorded_checkpoint
 from ..analysis.fates import PATIENCE
 from ..analysis.gaps import Gap, GapKind, gaps
 from ..analysis.naming import listed, quoted
@@ -38,17 +38,12 @@ def without_gradient(study: Study) -> Iterator[Finding | Reason]:
         expected = [leaf for leaf in leaves if study.history_of(leaf).update]  # a step looked for a gradient
         if expected and _is_a_fault(study, gap, expected, left_out):
             yield explain_gap(study, gap, expected)
-        elif leaves and _is_unrecorded_checkpoint(gap):  # unlike a `detach`, this is never meant
+        elif leaves and gap.blockage and is_unrecorded_checkpoint(gap.blockage.cut):
             yield explain_gap(study, gap, leaves)
         elif leaves and _is_worth_a_note(study, gap, leaves, left_out):
             yield replace(explain_gap(study, gap, expected or leaves), severity="note")
         if leaves:
             yield explain_gap(study, gap, leaves).as_reason()
-
-
-def _is_unrecorded_checkpoint(gap: Gap) -> bool:
-    cut = gap.blockage.cut if gap.blockage else None
-    return bool(cut and cut.cut is Cut.INSIDE and cut.inside and cut.inside.is_checkpoint)
 
 
 def _is_a_fault(study: Study, gap: Gap, leaves: list[Leaf], left_out: list[Leaf]) -> bool:

@@ -53,8 +53,7 @@ def _never_recorded(loss: Value, backward: BackwardPass) -> Finding:
         return GRAPH_CUT(NO_STACK, why)
     sources = [value for value in ancestry([loss]) if not value.parents]
     lines = {value.line for value in sources if value.stack.is_direct and "float" in str(value.dtype)}
-    is_typed_in = sources[0] is loss or sources[0].op in ("torch.tensor", "as_tensor")
-    cause = sources[0].stack if len(lines) == 1 and (is_typed_in or not backward.inputs) else NO_STACK
+    cause = sources[0].stack if len(lines) == 1 and (sources[0] is loss or not backward.inputs) else NO_STACK
     why = f"Nothing that {quoted(loss)} was computed from requires a gradient, so autograd recorded nothing."
     fix = None
     if loss.step and not backward.inputs and not any(value.shape for value in sources):

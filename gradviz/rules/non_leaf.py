@@ -47,19 +47,21 @@ def _is_not_a_leaf(value: Value) -> str:
     return f"{quoted(value)} is not a leaf: {made} from a tensor that already required a gradient."
 
 
+def _non_leaf_in(failure: Failure) -> Value | None:
+    return next((value for value in failure.operands if value.requires_grad and not value.leaf), None)
+
+
 @explains("optimize a non-leaf")
 def optimized(study: Study, failure: Failure) -> Finding | None:
-    if failure.op != "add_param_group" or not failure.operands:
+    if not (value := _non_leaf_in(failure)):
         return None
-    value = failure.operands[0]
     why = f"{_is_not_a_leaf(value)} Backward leaves its `.grad` as `None`, so the optimizer refuses it."
     return OPTIMIZED(value.stack, why, marks={value: "the optimizer refuses it"})
 
 
 @explains("flags of leaf variables", "deepcopy", "serialize non-leaf")
 def treated_as_a_leaf(study: Study, failure: Failure) -> Finding | None:
-    value = next((value for value in failure.operands if value.requires_grad and not value.leaf), None)
-    if value is None:
+    if not (value := _non_leaf_in(failure)):
         return None
     if failure.says("flags of leaf variables"):
         why = f"{_is_not_a_leaf(value)} Its `requires_grad` follows from its inputs, and cannot be set."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..analysis.cuts import ancestry
+from ..analysis.cuts import ancestry, is_recorded_gradient
 from ..analysis.naming import quoted
 from ..analysis.study import Study
 from ..analysis.unseen_lines import expects_none, flows_into
@@ -95,6 +95,6 @@ def only_none_returned(study: Study) -> Iterator[Finding]:
     latest = {p.stack: p for p in study.record.passes if p.op == "grad" and not p.stack.library_line}
     for backward in (backward for backward in latest.values() if backward.gave_none):
         graph = graph_of(backward.roots)
-        is_higher_order = any(value.op == "autograd.grad" for value in graph)  # where None means zero
+        is_higher_order = any(map(is_recorded_gradient, graph))  # where None means zero
         if set(backward.inputs).isdisjoint(graph) and not is_higher_order:
             yield replace(why_unused(backward.inputs[0], backward), surfaced=whole_line(backward.stack.line))

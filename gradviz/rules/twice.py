@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..analysis.cuts import Blockage, ancestry, is_constant_anyway
 from ..analysis.naming import listed, quoted
+from ..analysis.numbers import is_floating
 from ..analysis.study import Study
 from ..analysis.terms import is_one_number
 from ..analysis.unseen_lines import where_kept
@@ -20,7 +21,7 @@ from ..record import (
     leaves_of,
     upstream,
 )
-from ..record.operations import FLAT
+from ..record.operations import FLAT, OVERWRITING
 from .catalogue import RETAIN, TWICE, Code, explains
 from .cuts import explain_cut
 from .finding import Finding
@@ -88,7 +89,8 @@ def _gradients_to_differentiate(backward: BackwardPass) -> Iterator[Value]:
     rewrapped = {p for leaf in leaves_of(backward.roots) if leaf.is_rewrap for p in leaf.value.parents}
 
     def needs_no_history(value: Value) -> bool:
-        return value.op in FLAT or (is_constant_anyway(value) and value not in rewrapped)
+        is_flat = value.op.rstrip("_") in FLAT or bool(value.dtype and not is_floating(value))
+        return is_flat or (is_constant_anyway(value) and value not in rewrapped)
 
     return (value for value in ancestry(backward.roots, needs_no_history) if value.cut is Cut.GRADIENT)
 
@@ -121,7 +123,7 @@ def carried_over(shared: Value, backward: BackwardPass, earlier: BackwardPass, w
     shared = shared_tensor(backward, shared, {value for value in graph if value.serial < earlier.serial})
     marks = {shared: "carried over from an earlier step"}
     # Writing over every number is one more recorded operation.
-    if reset := next((v for v in graph if v.op in ("zero_", "fill_") and shared in v.parents), None):
+    if reset := next((v for v in graph if v.op in OVERWRITING and shared in v.parents[:1]), None):
         why = (
             f"This line overwrites {quoted(shared)}, but a write in place keeps its history. "
             f"The earlier step {what_happened}."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..analysis.cuts import MOST_CUTS, Blockage, ancestry, cuts_above
+from ..analysis.cuts import MOST_CUTS, Blockage, ancestry, cuts_above, is_recorded_gradient
 from ..analysis.naming import quoted
 from ..analysis.study import Study
 from ..record import BackwardPass, Failure, Value, graph_of
@@ -30,7 +30,7 @@ def unused_input(study: Study, failure: Failure) -> Finding | None:
         return None
     used = set(graph_of(backward.roots))
     value = next((value for value in backward.inputs if value not in used), None)
-    if value is None and any(used_value.op == "autograd.grad" for used_value in used):
+    if value is None and any(map(is_recorded_gradient, used)):
         why = (
             "The first derivative does not depend on this input. "
             "The function is linear in it, so the next one is zero."
@@ -48,9 +48,7 @@ def why_unused(value: Value, backward: BackwardPass) -> Finding:
             return explain_cut(Blockage([cut], []), f"So {root} is not connected to {name}.", backward.roots)
     past, marks = set(ancestry(backward.roots)), {value: "the output does not use it"}
     leaf = value.leaf
-    if leaf and (
-        any(old.leaf is leaf for old in past) or (value.op == "requires_grad" and value.parents[0] in past)
-    ):
+    if leaf and leaf.switched.line and any(old.leaf is leaf or old in value.parents for old in past):
         why = (
             f"{name} requires a gradient only from this line on. "
             f"{root} had been computed from it already, unrecorded."

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from ..analysis.cuts import ancestry, cuts_above
+from ..analysis.cuts import ancestry, cuts_above, is_constant_anyway
 from ..analysis.fates import PATIENCE
 from ..analysis.naming import listed
 from ..analysis.numbers import flat_spots
@@ -30,7 +31,7 @@ def constant_sample(study: Study) -> Iterator[Finding]:
         made = (value for value in study.record.recent(previous) if value.serial < backward.serial)
         for sample in {value.line: value for value in made if value.op == "normal"}.values():
             makers = _makers_of(sample)
-            if makers and _goes_into_a_layer(sample, backward.roots):
+            if makers and _goes_into_a_layer(sample, makers, backward.roots):
                 yield ZERO_GRADIENT(
                     sample.stack,
                     "This draw passes no gradient back, "
@@ -55,16 +56,20 @@ def _makers_of(sample: Value) -> list[Leaf]:
     return [x for x in leaves_of(parent for v in cuts or [sample] for parent in v.cut_from()) if x.is_trained]
 
 
-def _goes_into_a_layer(sample: Value, loss: list[Value]) -> bool:
+def _goes_into_a_layer(sample: Value, makers: list[Leaf], loss: list[Value]) -> bool:
     """A sample that is scored against its own mean, as in a policy gradient, is meant to be constant."""
-    from_sample, meets_weight = {sample}, False
+    from_sample, meets_weight = {sample}, False  # what is computed from it, up to the first layer
     for value in sorted(ancestry(loss), key=lambda value: value.serial):
-        if sample in value.parents and value.op == "sub":
+        if from_sample.isdisjoint(value.parents) or value.shape is None or is_constant_anyway(value):
+            continue
+        others = [parent for parent in value.parents if parent not in from_sample]
+        is_joined = math.prod(value.shape) > math.prod(sample.shape or ())  # as by `cat`
+        is_layer = any(p.leaf and p.leaf.is_trained and len(p.shape or ()) > 1 for p in others)
+        is_the_mean = any(p.shape == sample.shape for p in others)
+        if (is_the_mean or not is_layer) and not (is_joined or set(makers).isdisjoint(leaves_of(others))):
             return False
-        if not from_sample.isdisjoint(value.parents) and value.shape is not None and value.op != "detach":
-            meets_weight |= any(
-                p.leaf and p.leaf.is_trained and len(p.shape or ()) > 1 for p in value.parents
-            )
+        meets_weight |= is_layer
+        if not is_layer:
             from_sample.add(value)
     return meets_weight
 
@@ -92,9 +97,7 @@ def _flat_spot(study: Study, value: Value, leaves: list[Leaf], event: AfterBackw
     if value.function and value.function.backward_line and stops_everything:
         cause, is_fault = Stack(value.function.backward_line), True
         fix = "Return the true slope from `backward`, or pass the incoming gradient on."
-    elif (
-        value.saves is Saves.NOTHING and not event.flows[value].leaving
-    ):  # zero for any input, as for `round`
+    elif value.saves is Saves.NOTHING and not event.flows[value].leaving:  # such as `round`
         detail, is_fault = " It is flat between its jumps.", any(leaf.is_trained for leaf in leaves)
         fix, band_aid = ZERO_GRADIENT.fix, RATE
     elif len(value.parents) == 1 and value.saves is Saves.VARIABLES:  # such as a dead ReLU; `0 * x` is meant

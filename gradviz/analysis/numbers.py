@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from ..record import BackwardPass, Flow, Saves, Value, upstream
+from ..record import BackwardPass, Flow, Leaf, Saves, Stack, Value, upstream
 from ..record.operations import SINGULAR
 
 
 def is_floating(value: Value) -> bool:
     return any(word in str(value.dtype) for word in ("float", "complex"))
+
+
+def where_cast(leaf: Leaf) -> Stack:
+    """Where it got its dtype."""
+    return leaf.cast if leaf.cast.line else leaf.value.stack
 
 
 def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tuple[Value, list[Value]]:

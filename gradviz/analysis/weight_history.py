@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ..record import BackwardPass, Leaf, Optimizer, Update, Write
+from ..record import NO_STACK, BackwardPass, Leaf, Optimizer, Stack, Update, Write
 
 
 @dataclass(eq=False)
@@ -60,6 +60,10 @@ class WeightHistory:
     @property
     def has_trained(self) -> bool:
         return "trains" in self.outcomes
+
+    @property
+    def updated_at(self) -> Stack:
+        return self.update.write.stack if self.update else NO_STACK
 
     def outcome_of(self, leaf: Leaf, update: Update, norm: float | None) -> str:
         """How far the weight got at this update. `norm` is that of the gradient that the update found.

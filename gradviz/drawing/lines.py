@@ -9,7 +9,7 @@ from pathlib import PurePath
 from ..record import Line
 from ..text import shorten
 
-_CELL = re.compile(r"^<|ipykernel_\d+|ipython-input-")  # its file name changes from run to run
+CELL = re.compile(r"^<|ipykernel_\d+|ipython-input-")  # its file name changes from run to run
 _LONGEST_SOURCE = 200
 
 
@@ -17,7 +17,7 @@ class Lines:
     def __init__(self, home: Line | None, mentioned: Iterable[Line | None]) -> None:
         """`home` made the output, and `mentioned` are all that the picture may mention."""
         files = {line.file for line in (home, *mentioned) if line}
-        paths = {file: PurePath(file) for file in files if not _CELL.search(file)}
+        paths = {file: PurePath(file) for file in files if not CELL.search(file)}
         self._names = {file: _shortest_name(path, set(paths.values())) for file, path in paths.items()}
         self._several, self._home = len(files) > 1, home and home.file
         self._in_full: dict[tuple[str, int], str] = {}
@@ -39,7 +39,7 @@ class Lines:
         """The line with its file. A notebook's cell has no name, so there the function says where it is."""
         if line.file in self._names:
             return f"{self._names[line.file]}:{line.line}"
-        if not _CELL.search(line.file):
+        if not CELL.search(line.file):
             return f"{PurePath(line.file).name}:{line.line}"
         if (key := (line.file, line.line)) not in self._in_full:  # finding the function is slow
             self._in_full[key] = f"line {line.line}" + (f" in {line.function}" if line.function else "")

@@ -27,13 +27,13 @@ def select(material: Material, marked: Collection[Value]) -> Parents:
 
 def _history(material: Material, marked: Collection[Value]) -> list[Value]:
     """What the roots were computed from. The way back stops at a harmless cut, unless more is needed."""
-    near = set(ancestry(material.roots, is_constant_anyway))
+    near = dict.fromkeys(ancestry(material.roots, is_constant_anyway))
     misses_the_fault = any(value.cut and value not in near for value in marked)
     has_new_leaf = any(value.leaf and value.leaf.is_rewrap for value in near)
     must_go_on = misses_the_fault or has_new_leaf or not any(value.requires_grad for value in near)
     # A weight that was asked about would otherwise float beside the graph.
-    unreached = {value for value in material.snapshot.weights if value.requires_grad} - near
-    whole = set(ancestry(material.roots)) if must_go_on or unreached else near
+    unreached = {value for value in material.snapshot.weights if value.requires_grad} - near.keys()
+    whole = dict.fromkeys(ancestry(material.roots)) if must_go_on or unreached else near
     chosen = whole if must_go_on or not unreached.isdisjoint(whole) else near
     return sorted(chosen, key=lambda value: value.serial)
 

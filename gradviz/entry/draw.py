@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ..drawing.collector import collector_paused
 from ..drawing.fold import Folding
 from ..drawing.material import Material
 from ..drawing.picture import Picture
-from ..record import Leaf, Record, Snapshot, Value
+from ..record import UNKNOWN, Leaf, Record, Snapshot, Value
 from ..recording import live, probe, recorder
 from ..recording.failures import variables_of
-from ..recording.measuring import numbers_of
+from ..recording.measuring import norms_of
 from ..recording.registry import Registry
 from ..recording.stack import user_frames
 
@@ -65,20 +63,8 @@ def _gradient_norms(tensors: Any, registry: Registry) -> dict[Leaf, float]:
             for w in module.parameters(False)
         )
         gradients = {v.leaf: t.grad for t in found if probe.is_leaf(t) and (v := registry.peek(t)) and v.leaf}
-        numbers = {leaf: numbers_of(grad) for leaf, grad in gradients.items() if grad is not None}
-        return {leaf: _norm(dense) for leaf, dense in numbers.items() if dense is not None}
-
-
-def _norm(numbers: Tensor) -> float:
-    norm = float(torch.linalg.vector_norm(numbers))
-    if (
-        norm in (0, math.inf) and numbers.numel()
-    ):  # the squares can vanish or overflow where the numbers do not
-        largest = float(numbers.abs().max())
-        if 0 < largest < math.inf:
-            wide = numbers.cpu().double()
-            return min(largest * float(torch.linalg.vector_norm(wide / largest)), sys.float_info.max)
-    return norm
+        norms = norms_of({leaf: gradient for leaf, gradient in gradients.items() if gradient is not None})
+        return {leaf: float(norm) for leaf, norm in norms.items() if norm != UNKNOWN}
 
 
 def capture(tensors: Any, names: Names, registry: Registry) -> tuple[list[Value], Snapshot]:

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
+from unittest.mock import patch
 
-import torch.multiprocessing
+from torch.multiprocessing import ProcessContext
 
 from ..recording import probe
 from ..report.findings import as_text
@@ -17,7 +18,7 @@ from ..text import counted
 from . import notes
 from .live_reports import LiveReports, identity
 from .report_files import ReportFiles, rank_of_this_process
-from .termination import before_sigterm, replaced
+from .termination import before_sigterm
 from .tracing import Tracing
 
 
@@ -41,7 +42,7 @@ class Job:
             self._standard_error = os.dup(2)
             self.patches.callback(self._release_standard_error)
         self.patches.enter_context(before_sigterm(self._terminated))
-        start_workers = torch.multiprocessing.ProcessContext.__init__
+        start_workers = ProcessContext.__init__
 
         def note_workers(*args: Any, **kwargs: Any) -> None:
             self.tracing.record.blind_spots["process"] = self.tracing.recorder.stack_reader.locate(
@@ -49,7 +50,7 @@ class Job:
             )
             start_workers(*args, **kwargs)
 
-        self.patches.enter_context(replaced(torch.multiprocessing.ProcessContext, "__init__", note_workers))
+        self.patches.enter_context(patch.object(ProcessContext, "__init__", note_workers))
         self.tracing.start()
 
     def stop(self, error: BaseException | None) -> None:

@@ -1,67 +1,51 @@
-"""Get a word in on SIGTERM, ahead of whatever handler the job has then."""
+"""Write the reports on SIGTERM, ahead of whatever handler the job has then.
+
+Python keeps one handler for each signal, so the job's own would replace ours. Nor may the job find ours
+there: Lightning, for one, calls the handler that it finds. So the two functions behind `signal.signal` and
+`signal.getsignal` are wrapped while the job runs.
+"""
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from signal import SIG_DFL, SIG_IGN, SIGTERM
 from typing import Any
+from unittest.mock import patch
 
 
-@contextmanager
-def replaced(owner: Any, name: str, stand_in: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, stand_in)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-@contextmanager
-def before_sigterm(action: Callable[[], None]) -> Iterator[None]:
-    """The job sets and reads its own handler as if this were not there."""
-    install, look_up = signal.signal, signal.getsignal
-    own: Any = look_up(signal.SIGTERM)
-    is_active = True
+def before_sigterm(action: Callable[[], None]) -> ExitStack:
+    """Until the stack is closed, SIGTERM runs `action` first."""
+    install, look_up = _signal.signal, _signal.getsignal
+    own = look_up(SIGTERM)
 
     def handle(number: int, frame: Any) -> None:
         action()
         if callable(own):
             own(number, frame)
         else:
-            install(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+            install(number, SIG_DFL.value)
+            _signal.raise_signal(number)
 
-    def set_handler(signalnum: Any, handler: Any) -> Any:
+    def get_handler(number: int) -> Any:
+        return own if number == SIGTERM else look_up(number)
+
+    def set_handler(number: int, handler: Any) -> Any:
         nonlocal own
-        before = install(signalnum, handler)  # so that it refuses what it always does
-        if signalnum == signal.SIGTERM and is_active:
+        before = install(number, handler)  # so that it refuses what it always does
+        if number == SIGTERM:
             before, own = own, handler
-            if handler != signal.SIG_IGN:
-                install(signalnum, handle)
+            if handler != SIG_IGN:
+                install(number, handle)
         return before
 
-    def get_handler(signalnum: Any) -> Any:
-        return own if signalnum == signal.SIGTERM and is_active else look_up(signalnum)
-
-    def withdraw() -> None:
-        nonlocal is_active
-        if is_active:
-            is_active = False
-            if look_up(signal.SIGTERM) is handle:
-                install(signal.SIGTERM, own)
-
-    if own is None or threading.current_thread() is not threading.main_thread():
-        yield  # a handler from C cannot be passed on
-        return
-    set_handler(signal.SIGTERM, own)
+    undo = ExitStack()
+    if own is not None:  # a handler from C cannot be passed on
+        set_handler(SIGTERM, own)
+        undo.callback(lambda: look_up(SIGTERM) is handle and install(SIGTERM, own))
+        undo.enter_context(patch.multiple(_signal, signal=set_handler, getsignal=get_handler))
     if hasattr(os, "register_at_fork"):  # a worker has nothing to report, and should end at once
-        os.register_at_fork(after_in_child=withdraw)
-    try:
-        with replaced(signal, "signal", set_handler), replaced(signal, "getsignal", get_handler):
-            yield
-    finally:
-        withdraw()
+        os.register_at_fork(after_in_child=undo.close)
+    return undo

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..drawing.dot import INK, PAPER, QUIET, WARM, printable
 from ..drawing.layout import LayoutError
+from ..drawing.lines import CELL
 from ..drawing.picture import Picture
 from ..explorer import delivery
 from ..record import Line
@@ -18,12 +19,11 @@ from ..rules.finding import Finding
 from .experiments import as_svg
 
 HEADING = "gradviz"
-_CELL = re.compile(r"ipykernel_\d+|<ipython-input|ipython-input-")
 Locator = Callable[[Line], str]
 
 
 def where(line: Line) -> str:
-    if _CELL.search(line.file) or line.file.startswith("<"):  # a cell's file name means nothing to anyone
+    if CELL.search(line.file):  # a cell's file name means nothing to anyone
         return f"line {line.line} in {line.function}" if line.function else f"line {line.line}"
     _, packages, inside = line.file.rpartition("-packages" + os.sep)
     file = inside.replace(os.sep, "/") if packages else line.file

@@ -49,7 +49,7 @@ def cleared_before_the_step(study: Study) -> Iterator[Finding | Reason]:
     finding = CLEARED_EARLY(
         write.stack if write else NO_STACK,
         why,
-        surfaced=history.update.write.stack if history.update else NO_STACK,
+        surfaced=history.updated_at,
         weights=leaves,
         fix="Clip to a limit above zero." if write and write.op == "clip" else None,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ..analysis.cuts import is_straight_through, is_unrecorded_checkpoint
 from ..analysis.fates import PATIENCE
@@ -23,11 +24,12 @@ from .not_optimized import is_kept_fixed, not_optimized
 WEIGHT_UNUSED = Code(
     "weight-unused", lesson=SILENT, fix="Use the layer on the way to the loss, or remove it.", band_aid=RATE
 )
-_NOT_COMPUTED = (
-    GapKind.DROPPED,
-    GapKind.UNUSED,
-    GapKind.FORGOTTEN,
-)  # the loss does not come from the weights
+_NOT_COMPUTED = (GapKind.DROPPED, GapKind.UNUSED, GapKind.FORGOTTEN)  # no loss comes from the weights
+_MARKS = {
+    GapKind.CUT: "",
+    GapKind.WITHHELD: "passes no gradient on",
+    GapKind.DROPPED: "never reaches the loss",
+}
 
 
 @watches
@@ -104,122 +106,75 @@ def _is_worth_a_note(study: Study, gap: Gap, leaves: list[Leaf], left_out: list[
 
 def explain_gap(study: Study, gap: Gap, leaves: list[Leaf]) -> Finding:
     """The finding for those of a gap's weights that are given."""
-    update = study.history_of(leaves[0]).update
-    step = update.write.stack if update else NO_STACK
+    history, names = study.history_of(leaves[0]), listed(leaves)
     roots = gap.backward.roots if gap.backward else []
     if gap.blockage and not is_straight_through(gap.blockage.cut, roots):
-        consequence, history = gets_no_gradient(leaves, roots[0]), study.history_of(leaves[0])
+        consequence = gets_no_gradient(leaves, roots[0])
         if history.has_trained:
             consequence += f" That has been so for the last {counted(history.streak, 'step')}."
-        return explain_cut(gap.blockage, consequence, roots, step, leaves)
-    code, cause, why, fix = _in_words(study, gap, leaves, step)
-    marks, related = {}, None
+        return explain_cut(gap.blockage, consequence, roots, history.updated_at, leaves)
+
+    about: dict[str, Any] = {"surfaced": history.updated_at, "weights": leaves, "roots": roots}
     if gap.value and gap.kind in _MARKS:
-        marks, related = {gap.value: _MARKS[gap.kind]}, gap.value.line
-        roots = [*roots, gap.value] if gap.kind is GapKind.DROPPED else roots
-    elif (
-        gap.kind is GapKind.UNUSED
-        and (optimizer := leaves[0].optimizer) in study.idle_optimizers
-        and optimizer
-    ):
-        related = optimizer.stack.line
-    return code(
-        cause,
-        why,
-        surfaced=step,
-        related=related,
-        weights=leaves,
-        roots=roots,
-        marks=marks,
-        fix=fix,
-        band_aid="" if code is GRAD_IS_NONE else None,
-    )
-
-
-_MARKS = {
-    GapKind.CUT: "",
-    GapKind.WITHHELD: "passes no gradient on",
-    GapKind.DROPPED: "never reaches the loss",
-}
-
-
-def _in_words(study: Study, gap: Gap, leaves: list[Leaf], step: Stack) -> tuple[Code, Stack, str, str | None]:
-    """The code, the cause, why, and the fix if it is not the code's own."""
-    names = listed(leaves)
+        about |= {"marks": {gap.value: _MARKS[gap.kind]}, "related": gap.value.line}
     match gap.kind:
         case GapKind.CUT:
             why = f"A straight-through step passes the gradient around {names}, and no other way leads there."
-            return (
-                GRAPH_CUT,
-                NO_STACK,
-                why,
-                "Add a term to the loss that is computed from the value before that step.",
-            )
+            fix = "Add a term to the loss that is computed from the value before that step."
+            return GRAPH_CUT(NO_STACK, why, fix=fix, **about)
         case GapKind.COPIED if gap.value:
-            why = (
-                f"This line copies numbers into {quoted(gap.value)}, a leaf of its own. "
-                f"So nothing reaches {names}."
-            )
+            why = f"This line copies numbers into {quoted(gap.value)}, a leaf of its own."
             fix = "Pass the computed tensors themselves, as with `F.linear` or `torch.func.functional_call`."
-            return GRAPH_CUT, gap.stack, why, fix
+            return GRAPH_CUT(gap.stack, f"{why} So nothing reaches {names}.", fix=fix, **about)
         case GapKind.WITHHELD if gap.value:
-            return (
-                FUNCTION_BACKWARD,
-                gap.stack,
-                f"The backward of `{gap.value.op}` passes no gradient on to {names}.",
-                None,
-            )
+            why = f"The backward of `{gap.value.op}` passes no gradient on to {names}."
+            return FUNCTION_BACKWARD(gap.stack, why, **about)
         case GapKind.RETURNED:
             why = f"`autograd.grad` returns gradients and stores none. So no step finds a `.grad` on {names}."
-            return (
-                GRAD_IS_NONE,
-                gap.stack,
-                why,
-                "Call `backward()`, or assign the returned gradients to `.grad`.",
-            )
+            fix = "Call `backward()`, or assign the returned gradients to `.grad`."
+            return GRAD_IS_NONE(gap.stack, why, fix=fix, band_aid="", **about)
         case GapKind.INTERRUPTED:
-            return (
-                WEIGHT_UNUSED,
-                gap.stack,
-                f"The backward pass to {names} raised, so no update followed.",
-                None,
-            )
+            why = f"The backward pass to {names} raised, so no update followed."
+            return WEIGHT_UNUSED(gap.stack, why, **about)
         case GapKind.IRRELEVANT:
-            return WEIGHT_UNUSED, gap.stack, f"The loss's gradient does not depend on {names}.", None
+            return WEIGHT_UNUSED(gap.stack, f"The loss's gradient does not depend on {names}.", **about)
         case GapKind.EVAL_MODE:
-            steps = counted(study.history_of(leaves[0]).streak, "step")
             why = (
-                "This line now runs the model in evaluation mode. "
-                f"No gradient has reached {names} for {steps}, "
-                "though one did in training mode."
+                f"This line now runs the model in evaluation mode. No gradient has reached {names} "
+                f"for {counted(history.streak, 'step')}, though one did in training mode."
             )
-            return WEIGHT_UNUSED, gap.stack, why, "Call `train()` on the model again after you evaluate it."
+            fix = "Call `train()` on the model again after you evaluate it."
+            return WEIGHT_UNUSED(gap.stack, why, fix=fix, **about)
         case GapKind.FORGOTTEN:
             why = f"No gradient reached {names}. Those steps lie too far back to tell why."
-            return WEIGHT_UNUSED, gap.stack, why, "Trace that training by itself."
+            return WEIGHT_UNUSED(gap.stack, why, fix="Trace that training by itself.", **about)
         case GapKind.DROPPED:
             # A function that returns its result is sound: its caller drops it.
             line = next((x for x in reversed(gap.stack.user_lines) if not x.is_returned), gap.stack.line)
-            why = f"The result of this line never reaches the loss. So no gradient reaches {names}."
             cause = gap.stack if line is gap.stack.line else Stack(line)
-            return WEIGHT_UNUSED, cause, why, "Use this result on the way to the loss, or remove it."
-    return _never_used(study, leaves, step)
+            why = f"The result of this line never reaches the loss. So no gradient reaches {names}."
+            fix = "Use this result on the way to the loss, or remove it."
+            about["roots"] = [*roots, gap.value]
+            return WEIGHT_UNUSED(cause, why, fix=fix, **about)
+    return _never_used(study, leaves, about)
 
 
-def _never_used(study: Study, leaves: list[Leaf], step: Stack) -> tuple[Code, Stack, str, str | None]:
-    names, optimizer = listed(leaves), leaves[0].optimizer
+def _never_used(study: Study, leaves: list[Leaf], about: dict[str, Any]) -> Finding:
+    names, optimizer, step = listed(leaves), leaves[0].optimizer, study.history_of(leaves[0]).updated_at
+    idle = optimizer.stack if optimizer and optimizer in study.idle_optimizers else None
+    about = about | {"related": idle.line if idle else None}
     if not study.training.passes:
         why = f"No backward pass has run, so there is no gradient on {names}."
         cause = call_without_brackets(step, "backward") or step
-        return GRAD_IS_NONE, cause, why, "Call `loss.backward()` before the step."
-    if optimizer and optimizer in study.idle_optimizers:
+        return GRAD_IS_NONE(cause, why, fix="Call `loss.backward()` before the step.", band_aid="", **about)
+    if idle:
         why = f"The optimizer holds {names}, and no backward pass left a gradient there for its step."
         fix = "Compute the loss before this step with the very weights that its optimizer holds."
-        return WEIGHT_UNUSED, NO_STACK if study.with_fate("trains") else optimizer.stack, why, fix
+        return WEIGHT_UNUSED(NO_STACK if study.with_fate("trains") else idle, why, fix=fix, **about)
     made = min((leaf.value.stack for leaf in leaves), key=lambda s: not s.line or bool(s.library_line))
     if leaves[0].last_pass:
-        return WEIGHT_UNUSED, made, f"The latest losses were not computed from {names}.", None
-    return WEIGHT_UNUSED, made, f"No loss was computed from {names}, so no gradient has come.", None
+        return WEIGHT_UNUSED(made, f"The latest losses were not computed from {names}.", **about)
+    return WEIGHT_UNUSED(made, f"No loss was computed from {names}, so no gradient has come.", **about)
 
 
 @explains("Expected to have finished reduction")

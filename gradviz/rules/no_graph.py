@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..analysis.cuts import Blockage, ancestry, first_blockage
 from ..analysis.naming import quoted
+from ..analysis.numbers import is_floating
 from ..analysis.study import Study
 from ..analysis.unseen_lines import flows_into
 from ..record import NO_STACK, BackwardPass, Failure, Value
@@ -52,7 +53,7 @@ def _never_recorded(loss: Value, backward: BackwardPass) -> Finding:
         )
         return GRAPH_CUT(NO_STACK, why)
     sources = [value for value in ancestry([loss]) if not value.parents]
-    lines = {value.line for value in sources if value.stack.is_direct and "float" in str(value.dtype)}
+    lines = {value.line for value in sources if value.stack.is_direct and is_floating(value)}
     cause = sources[0].stack if len(lines) == 1 and (sources[0] is loss or not backward.inputs) else NO_STACK
     why = f"Nothing that {quoted(loss)} was computed from requires a gradient, so autograd recorded nothing."
     fix = None

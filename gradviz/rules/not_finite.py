@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..analysis.naming import listed, quoted, shape_text
-from ..analysis.numbers import backward_origins, forward_origins
+from ..analysis.numbers import backward_origins, forward_origins, where_cast
 from ..analysis.study import Study
 from ..analysis.training_history import FirstNotFinite
 from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of, whole_line
@@ -109,7 +109,7 @@ def _in_forward(first: FirstNotFinite, contents: Mapping[Value, str], when: str)
                 NO_STACK, why, "Check the update's own arithmetic, and what else writes to this weight."
             )
         fix = "Keep the weights in float32: in float16 an optimizer's `eps` and small squares round to zero."
-        return finding(leaf.cast if leaf.cast.line else seen.stack, why, fix)
+        return finding(where_cast(leaf), why, fix)
     if leaf and leaf.last_update and seen.step < first.backward.step:  # in an earlier cell of a notebook
         fix = "Build the model and the optimizer again, and train from the start."
         return finding(NO_STACK, f"An earlier update has left {state} in {name}.", fix)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ..analysis.fates import PATIENCE, has_lost_its_rate
 from ..analysis.naming import listed
+from ..analysis.numbers import where_cast
 from ..analysis.study import Study
 from ..analysis.unseen_lines import where_rate_is_set
 from ..record import NO_STACK, Leaf, Stack
@@ -37,7 +38,7 @@ def _rate_is_zero(study: Study, leaves: list[Leaf]) -> Finding | Reason:
     optimizer, history = leaves[0].optimizer, study.history_of(leaves[0])
     assert optimizer and history.update
     why = f"The learning rate is {history.update.rates[leaves[0]]:.3g}."
-    set_at = where_rate_is_set(history.update.write.stack)
+    set_at = where_rate_is_set(history.updated_at)
     if set_at or optimizer.rate:  # it was not made with that rate
         fix = "Check what sets the rate, and how often a schedule steps."
         finding = _unchanged(study, leaves, set_at or NO_STACK, why, fix)
@@ -51,9 +52,7 @@ def _rounded_away(study: Study, leaves: list[Leaf], dtype: str) -> Finding | Rea
     if dtype in ("float16", "bfloat16"):
         why = f"Each is too small for {dtype}, and is rounded away."
         fix = "Keep the weights in float32, and compute in half precision under `torch.autocast`."
-        finding = _unchanged(
-            study, leaves, first.cast if first.cast.line else first.value.stack, why, fix, PRECISION
-        )
+        finding = _unchanged(study, leaves, where_cast(first), why, fix, PRECISION)
     else:
         why = "Each is so small beside the weight that it is rounded away."
         fix = "If the sizes in `run.weights` fade layer by layer, the gradient vanishes. Else raise the rate."
@@ -70,7 +69,7 @@ def _unchanged(
     return NOT_MOVING(
         cause,
         f"The last {counted(history.streak, 'update')} left {listed(leaves)} unchanged. {why}",
-        surfaced=history.update.write.stack if history.update else NO_STACK,
+        surfaced=history.updated_at,
         related=optimizer.stack.line if optimizer else None,
         weights=leaves,
         roots=study.last_loss,

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..analysis.gaps import GapKind, gaps
 from ..analysis.naming import listed
+from ..analysis.numbers import where_cast
 from ..analysis.study import Study
 from ..analysis.unseen_lines import where_autocast_is_entered
 from ..record import Failure, Leaf
@@ -115,7 +116,7 @@ def half_weights(study: Study, failure: Failure) -> Finding | None:
     halves = [x for x in failure.weights if str(x.value.dtype) == "torch.float16" and x.value.requires_grad]
     if not halves:
         return None
-    cause = halves[0].cast if halves[0].cast.line else halves[0].value.stack
+    cause = where_cast(halves[0])
     return SCALER_MISUSED(
         cause,
         f"{'This line puts' if cause.line else 'Something has put'} {listed(halves)} in float16. "
@@ -139,8 +140,11 @@ def nothing_to_update(study: Study, failure: Failure) -> Finding | None:
     return SCALER_MISUSED(failure.stack, why, fix=fix)
 
 
-@explains("() has already been called", "is being called after step()", "but _scale is None")
+@explains(
+    "unscale_() has already been called",
+    "step() has already been called",
+    "is being called after step()",
+    "but _scale is None",
+)
 def out_of_order(study: Study, failure: Failure) -> Finding | None:
-    if not failure.says("unscale_()", "step()", "_scale"):
-        return None
     return SCALER_MISUSED(failure.stack, "This call of the GradScaler comes out of turn.")

@@ -38,7 +38,7 @@ def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tu
     able = [v for v in unchecked if v.op.rstrip("_") in SINGULAR or (v.op.endswith("softmax") and v is seen)]
     data = [value for value in unchecked if not (value.parents or value.line) and value is not seen]
     # What saves nothing for backward only adds or moves numbers. Any other operation may have a pole.
-    curved = [v for v in unchecked if v.grad_fn and v.saves is not Saves.NOTHING and math.prod(v.shape or ())]
+    curved = [v for v in unchecked if v.grad_fn and v.saves is not Saves.NOTHING and 0 not in (v.shape or ())]
     return seen, able or data or curved or [seen]
 
 

@@ -1,4 +1,4 @@
-"""The words in a leaf's box. Whether it is at fault is for the findings, or else analysis/reach.py, to say."""
+"""The words in a leaf's box. The findings say whether it is at fault, or else analysis/reach.py does."""
 
 from __future__ import annotations
 

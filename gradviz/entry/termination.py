@@ -41,10 +41,14 @@ def before_sigterm(action: Callable[[], None]) -> ExitStack:
                 install(number, handle)
         return before
 
+    def restore_handler() -> None:
+        if look_up(SIGTERM) is handle:
+            install(SIGTERM, own)
+
     undo = ExitStack()
     if own is not None:  # a handler from C cannot be passed on
         set_handler(SIGTERM, own)
-        undo.callback(lambda: look_up(SIGTERM) is handle and install(SIGTERM, own))
+        undo.callback(restore_handler)
         undo.enter_context(patch.multiple(_signal, signal=set_handler, getsignal=get_handler))
     if hasattr(os, "register_at_fork"):  # a worker has nothing to report, and should end at once
         os.register_at_fork(after_in_child=undo.close)

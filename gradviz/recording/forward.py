@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from ..record import NO_STACK, Call, Cut, Saves, Stack, Value
+from ..record.operations import DETACHING
 from . import live, probe
-from .operations import DETACHING, Kind, Operation
+from .operations import Kind, Operation
 from .passes import Passes
 from .registry import tensors_in
 
@@ -167,7 +168,7 @@ class Forward:
     def _as_unrecorded(
         self, tensor: Tensor, operation: Operation, parents: tuple[Value, ...], function: Call | None
     ) -> dict[str, Any]:
-        """The fields of a `Value` that has no grad_fn. `function` is the Function inside which it was made."""
+        """The fields of a `Value` that has no grad_fn. It was made inside `function`, if that is given."""
         had_graph = any(parent.requires_grad for parent in parents)
         # A view inside a Function says that it requires a gradient, but gets its history only later.
         requires_grad = tensor.requires_grad and not (had_graph and function)

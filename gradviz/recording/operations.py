@@ -46,8 +46,6 @@ class Operation:
     saves: dict[int, Saves] = field(default_factory=dict)
 
 
-DETACHING = frozenset({"detach", "detach_", ".data"})
-
 _NAMES = {
     Kind.IGNORED: "size dim numel ndimension stride len is_floating_point is_complex is_contiguous hash "
     "untyped_storage element_size data_ptr get_device _record_function_exit._RecordFunction",

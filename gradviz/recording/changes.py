@@ -14,6 +14,7 @@ from .measuring import Reading, is_at_hand, norms_of, numbers_of
 
 _SMALL, _SAMPLE = 4_096, 1_024  # numbers. A small weight is copied whole
 _STEPS_BETWEEN_LOOKS = 7  # for a weight that moved. One that did not is looked at in every step
+_AT_REST = Change(False, 0.0)
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 
 
@@ -26,7 +27,7 @@ class Comparison(NamedTuple):
     """Each table has a number for each weight that was compared."""
 
     update_norms: dict[Leaf, Reading]  # in the sample
-    weight_norms: dict[Leaf, Reading]  # in the sample
+    weight_norms: dict[Leaf, Reading]  # in the sample, unless that is known to be unchanged
     checksum_differs: dict[Leaf, Reading]
 
 
@@ -66,7 +67,11 @@ class Changes:
                 sample = _sample(numbers)
                 if (sample.shape, sample.device, sample.dtype) == (old.shape, old.device, old.dtype):
                     now[leaf], samples[leaf] = numbers, sample
+        # A model that has converged has weights at rest in every step, and this test is quicker than a norm.
+        at_rest = {x for x, s in samples.items() if is_at_hand(s.device) and s.equal(states[x].sample)}
+        samples = {leaf: sample for leaf, sample in samples.items() if leaf not in at_rest}
         update_norms = norms_of({leaf: sample - states[leaf].sample for leaf, sample in samples.items()})
+        update_norms |= dict.fromkeys(at_rest, 0.0)
         differs = {}
         for leaf, numbers in now.items():
             # The update may have missed the sample, as when it changes a few rows of an embedding.
@@ -80,9 +85,9 @@ class Changes:
         changes = {}
         for leaf, update in comparison.update_norms.items():
             moved = bool(update or comparison.checksum_differs.get(leaf))
-            weight = comparison.weight_norms[leaf]
-            ratio = update / weight if weight and (update or not moved) else math.nan
-            changes[leaf] = Change(moved, ratio if math.isfinite(ratio) else None)
+            weight = comparison.weight_norms.get(leaf)
+            ratio = update / weight if weight and update else math.nan
+            changes[leaf] = Change(True, ratio if math.isfinite(ratio) else None) if moved else _AT_REST
         if len(changes) > 1:  # let go of weights that are no longer updated
             self._next_look = {leaf: due for leaf, due in self._next_look.items() if due > step}
         self._next_look |= {leaf: step + _STEPS_BETWEEN_LOOKS for leaf, c in changes.items() if c.moved}

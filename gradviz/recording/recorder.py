@@ -160,11 +160,11 @@ class Recorder(TorchFunctionMode):
             self.guarded(self._after, operation, args, kwargs, noted, result, nodes)
         elif not self.own_fault:
             try:  # this is `guarded`, written out because it runs for every operation
-                stack, registry = self.stack_reader.locate(frame), self.registry
-                needs_more = (
-                    operation.needs_hook or self.passes.node_hooks.everywhere or registry.models.has_shards
-                )
-                if kwargs or needs_more or not record_simply(registry, operation, args, result, stack, nodes):
+                stack = self.stack_reader.locate(frame)
+                needs_hook = operation.needs_hook or self.passes.node_hooks.everywhere
+                if needs_hook or not record_simply(
+                    self.registry, operation, args, kwargs, result, stack, nodes
+                ):
                     with probe.unobserved():
                         operands = self.forward.operands(args, kwargs, stack)
                         self.forward.ran(operation, args, operands, result, stack, nodes)

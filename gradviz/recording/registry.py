@@ -233,9 +233,11 @@ class Registry:
                 return (alias,), where_constructed(alias.stack, use)
         stack = alias.stack if alias else NO_STACK
         # `from_numpy` and `Tensor([...])` may be given plain numbers that once had a graph.
-        if self.escapes.pending and use is not NO_STACK and not (is_parameter or stack.line):
-            if sources := self.escapes.reaching(use.line) or self.escapes.made_into_a_tensor():
-                return sources, where_constructed(sources[-1].stack, use)
+        may_hold_them = self.escapes.pending and use is not NO_STACK and not (is_parameter or stack.line)
+        if may_hold_them and (
+            sources := self.escapes.reaching(use.line) or self.escapes.made_into_a_tensor()
+        ):
+            return sources, where_constructed(sources[-1].stack, use)
         return (), stack
 
     def _add_unseen_result(self, tensor: Tensor, node: probe.Node, alias: Value | None, use: Stack) -> Value:

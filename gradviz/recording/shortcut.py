@@ -1,6 +1,6 @@
 """A short way to record the commonest operation: known tensors go in, and one with a grad_fn comes out.
 
-This makes the same `Value` as `Forward.ran`, which is the one to read first, and a test compares the two. It is
+This makes the same `Value` as `Forward.ran`, which is the one to read first. A test compares the two. It is
 written out in one function because its time is most of what a trace costs.
 """
 
@@ -14,22 +14,26 @@ from torch.nn import Parameter
 from ..record import Saves, Stack, Value
 from . import probe
 from .operations import Operation
-from .registry import Entry, Registry
+from .registry import Registry
 
+_PLAIN = frozenset({int, bool, str, type(None)})
 _SAVES_NOTHING = Saves.NOTHING  # an Enum's members are slow to look up
 
 
 def record_simply(
-    registry: Registry, operation: Operation, args: tuple[Any, ...], result: Any, stack: Stack, nodes: range
+    registry: Registry, operation: Operation, args: Any, kwargs: Any, result: Any, stack: Stack, nodes: range
 ) -> bool:
     """`nodes` numbers the autograd nodes that the operation made. Says False if it must go the long way."""
     if type(result) is not Tensor or not nodes or not result.requires_grad or result.is_nested:
         return False
+    if registry.models.has_shards:
+        return False
     record, entries = registry.record, registry.entries
     parents: tuple[Value, ...] = ()
-    depth, oldest_step, pattern, has_float = 0, record.step, 1, False
+    depth, oldest_step, has_float = 0, record.step, False
+    pattern = 1  # one bit for each operand: whether it requires a gradient
     try:
-        for argument in args:
+        for argument in (*args, *kwargs.values()) if kwargs else args:
             kind = type(argument)
             if kind is Tensor or kind is Parameter:
                 storage = argument.untyped_storage()
@@ -50,18 +54,20 @@ def record_simply(
                         oldest_step = parent.oldest_step
             elif kind is float:
                 has_float = True
-            elif kind is not int and argument is not None:
+            elif kind not in _PLAIN:
                 return False
         storage = result.untyped_storage()
     except (KeyError, RuntimeError, ValueError):  # a tensor is new to gradviz, or has no storage
         return False
 
-    if has_float and registry.escapes.pending:
+    if has_float and registry.escapes.pending:  # the float may have come from `.item()`
+        if kwargs:
+            return False
         for number in registry.escapes.reaching(stack.line):
             if number.from_gradient:
                 return False
             parents, pattern = (*parents, number), pattern * 2
-    shape, saves = result.shape, operation.saves.get(pattern)
+    shape, saves = result.shape or (), operation.saves.get(pattern)
     if saves is None or (saves is _SAVES_NOTHING and not shape):  # it is new, or may be a running total
         return False
     if parents and shape == parents[0].shape:

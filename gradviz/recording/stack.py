@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import cache, partial
@@ -135,12 +136,25 @@ class CodeInfo:
         return relay
 
 
+class _RunningCall:
+    """This is put among a frame's variables, so it lives exactly as long as that call.
+
+    Module hooks would be simpler, but they slow every call and make torch.compile warn.
+    """
+
+    __slots__ = ("__weakref__", "call", "frame_id")
+
+    def __init__(self, call: Call, frame: FrameType) -> None:
+        self.call, self.frame_id = call, id(frame)
+
+
 class StackReader:
     def __init__(self, module_of: Callable[[Any, Any, Stack], Module]) -> None:
         self._module_of = module_of
         self._codes: dict[int, CodeInfo] = {}  # by id, since hashing code is slow
         self._stacks: dict[int, Stack] = {}  # the latest of each line, which a loop can share
         self._key = f".gradviz{id(self)}"  # not an identifier, so it cannot meet a variable
+        self._latest_call: Callable[[], _RunningCall | None] = lambda: None  # a weak reference
 
     def release(self) -> None:
         """Let go of the user's globals."""
@@ -183,12 +197,10 @@ class StackReader:
             elif info.is_library and line is None and library_line is None:
                 library_line = info.lines.get(frame.f_lasti) or info.line(frame)
             if info.is_boundary:
-                # The call is noted in its own frame, and so ends with it. Module hooks would be
-                # simpler, but they slow every call and make torch.compile warn.
-                variables = frame.f_locals
-                if (call := variables.get(self._key)) is None:
-                    with probe.unobserved():
-                        call = variables[self._key] = self._new_call(frame, variables, info)
+                running = self._latest_call()  # to read a frame's variables again would be slow
+                if running is None or running.frame_id != id(frame):
+                    running = self._call_in(frame, info)
+                call = running.call
                 if line is None:
                     line, library_line = call.stack.line, library_line or call.stack.library_line
                 break
@@ -215,6 +227,15 @@ class StackReader:
             if role is Role.USER
             else stack._replace(library_line=line)
         )
+
+    def _call_in(self, frame: FrameType, info: CodeInfo) -> _RunningCall:
+        variables = frame.f_locals
+        running: _RunningCall | None = variables.get(self._key)
+        if running is None:
+            with probe.unobserved():
+                running = variables[self._key] = _RunningCall(self._new_call(frame, variables, info), frame)
+        self._latest_call = weakref.ref(running)
+        return running
 
     def _new_call(self, frame: FrameType, variables: dict[str, Any], info: CodeInfo) -> Call:
         outer = frame.f_back

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from jobs import CUT, HEALTHY, TRACED, python, run_job, write_script
 
-from gradviz.recording.forward import Forward
+from gradviz.recording.shortcut import record_simply
 from gradviz.rules import catalogue
 
 TERMINATE = "signal.raise_signal(signal.SIGTERM)\n"
@@ -102,12 +102,13 @@ def test_what_a_handler_raises_inside_gradviz_reaches_the_job(capfd, monkeypatch
     if interrupted == "a rule":
         monkeypatch.setattr("gradviz.rules.diagnosis.SILENT_RULES", [*catalogue.SILENT_RULES, interrupt])
     else:
-        ran = Forward.ran_simply
-        monkeypatch.setattr(
-            Forward,
-            "ran_simply",
-            lambda self, op, *rest: (op.name == "tanh" and interrupt(), ran(self, op, *rest)),
-        )
+
+        def record(registry, operation, *rest):
+            if operation.name == "tanh":
+                interrupt()
+            return record_simply(registry, operation, *rest)
+
+        monkeypatch.setattr("gradviz.recording.recorder.record_simply", record)
     source = f"""
         import signal
         def own(*_): raise TimeoutError

@@ -23,7 +23,8 @@ def test_a_starters_comment_lists_the_choices_that_its_checker_takes(exercise):
     with pytest.raises(Wrong, match="write one of") as refusal:
         exercise.checker(dict.fromkeys(quiz.right, ...))
     taken = str(refusal.value).partition("write one of ")[2].removesuffix(".").split(", ")
-    assert sorted(taken) == sorted(f"`{choice!r}`" for choice in quiz.choices)
+    assert taken == [f"`{choice!r}`" for choice in quiz.choices]
+    assert all(str(choice) in exercise.starter.splitlines()[0] for choice in quiz.choices)
 
 
 def colours(feedback):

@@ -3,7 +3,6 @@
 import ast
 import difflib
 import pkgutil
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,6 +30,7 @@ class Exercise:
     # It runs under a fresh seed and a trace, and any exception becomes feedback.
     checker: Callable[[Any], str]  # raises Wrong, or says in a sentence what it verified
     exhibit: "Callable[[], Picture] | None" = None  # a picture to diagnose, shown until the answer passes
+    choices: Sequence[str | bool] = ()  # if the answer is a dict with one of these for each question
 
     def __post_init__(self) -> None:
         self.starter = textwrap.dedent(self.starter).strip()
@@ -57,17 +57,12 @@ class Exercise:
 
     @property
     def multiple_choice(self) -> MultipleChoice | None:
-        """For a starter that is a dict of `...`, whose first line lists the choices in a comment."""
-        match ast.parse(self.starter).body, ast.parse(self.solution).body:
-            case [ast.Assign(value=ast.Dict() as blanks)], [ast.Assign(value=ast.Dict() as solved)]:
-                if not all(isinstance(value, ast.Constant) for value in [*blanks.values, *solved.values]):
-                    return None
-            case _:
-                return None
-        comment = self.starter.splitlines()[0].partition("#")[2]
-        choices = [ast.literal_eval(word) for word in re.findall(r'"[^"]*"|\b(?:True|False)\b', comment)]
-        right = {question: ast.literal_eval(solved)[question] for question in ast.literal_eval(blanks)}
-        return MultipleChoice(choices, right) if all(value in choices for value in right.values()) else None
+        if not self.choices:
+            return None
+        questions, right = (
+            ast.literal_eval(code.partition("=")[2].strip()) for code in (self.starter, self.solution)
+        )
+        return MultipleChoice(list(self.choices), {question: right[question] for question in questions})
 
     @property
     def cell(self) -> str:

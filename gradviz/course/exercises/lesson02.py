@@ -337,6 +337,7 @@ EXERCISES = [
         "`table`. `gain` needs no gradient. `offset` is float32 already, so `.float()` returns the leaf "
         "itself. `nn.Parameter` starts a new leaf: the gradient stops at `shift`, and never reaches `base`.",
         checker=check_fates,
+        choices=FATES,
     ),
     Exercise(
         name="02-descend",

@@ -232,6 +232,7 @@ EXERCISES = [
         "gradient passes through the frozen `c`, which keeps none. `round` is recorded but flat. `e` ran "
         "unrecorded, and the flag only makes `third` a new leaf. A clone and a cast keep the graph.",
         checker=check_arrivals,
+        choices=ARRIVALS,
     ),
     Exercise(
         name="03-soft-dice",

@@ -348,6 +348,7 @@ EXERCISES = [
         "which saves its result. D shares only an addition, which saves nothing. E retains on the wrong "
         "call. F uses the values of `h`, but not its graph.",
         checker=check_second_call,
+        choices=OUTCOMES,
     ),
     Exercise(
         name="04-stream",

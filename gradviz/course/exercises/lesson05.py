@@ -263,6 +263,7 @@ EXERCISES = [
         "C the other term hides that. In B it needs one, and D hides nothing. `Recompute` differentiates the "
         "weights that it is given: a frozen one in E, just the right ones in F, and none in G.",
         checker=check_outcomes,
+        choices=OUTCOMES,
     ),
     Exercise(
         name="05-long-sequence",

@@ -243,6 +243,7 @@ EXERCISES = [
         "history, and so has its clone (D). `kept` has none (C). A rewrap (E) or a product with `x` (F) "
         "gives a graph, but `w` is not in it. So `autograd.grad` raises where `backward()` would be silent.",
         checker=check_results,
+        choices=RESULTS,
     ),
     Exercise(
         name="06-heat-loss",

@@ -275,6 +275,7 @@ EXERCISES = [
         "`flagged` stops at its new leaf, and `enabled` works. E runs in inference mode, which `enable_grad` "
         "cannot undo.",
         checker=check_outcomes,
+        choices=OUTCOMES,
     ),
     Exercise(
         name="07-decay-loss",

@@ -239,6 +239,7 @@ EXERCISES = [
         "detached tensor (D) share its counter, so backward notices. `.data` (E) does not, so backward uses "
         "the wrong numbers. Nothing needs the numbers in `a` or `c`.",
         checker=check_results,
+        choices=RESULTS,
     ),
     Exercise(
         name="08-rollout",

@@ -273,6 +273,7 @@ EXERCISES = [
         "`round`, whose slope is zero. The optimizer holds the first `skip`, and the loss uses the second. "
         "The result of `norm(h)` is dropped.",
         checker=check_fates,
+        choices=FATES,
     ),
     Exercise(
         name="09-autoencoder",

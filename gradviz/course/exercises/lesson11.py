@@ -138,8 +138,11 @@ def mends(edit: str) -> bool:
     return all(weight.grad is not None for name, weight in model.named_parameters() if "lora_" in name)
 
 
+VERDICTS = (True, False)
+
+
 def check_edits(answer: Any) -> str:
-    verdicts = require_choices(answer, EDITS, (True, False))
+    verdicts = require_choices(answer, EDITS, VERDICTS)
     wrong = [edit for edit in EDITS if verdicts[edit] != mends(edit)]
     if wrong:
         raise Wrong(
@@ -231,6 +234,7 @@ EXERCISES = [
         "input that needs a gradient. Unfreezing inside the first checkpoint is hidden from autograd, and "
         "the other three edits come too late. Unfreezing `embed` works, but gives up a frozen weight.",
         checker=check_edits,
+        choices=VERDICTS,
         exhibit=half_trained,
     ),
     Exercise(

@@ -123,8 +123,11 @@ def trouble_in(formula: str) -> str:
     return "forward" if not loss.isfinite() else "nowhere" if gradient.isfinite().all() else "backward"
 
 
+TROUBLES = ("forward", "backward", "nowhere")
+
+
 def check_trouble(answer: Any) -> str:
-    trouble = require_choices(answer, LOSSES, ("forward", "backward", "nowhere"))
+    trouble = require_choices(answer, LOSSES, TROUBLES)
     wrong = [name for name, formula in LOSSES.items() if trouble[name] != trouble_in(formula)]
     if wrong:
         raise Wrong(
@@ -276,6 +279,7 @@ EXERCISES = [
         "first. In `d` and `f` a zero meets an infinite slope. `e` masks late and is lucky: the log of -1 is "
         "NaN, but its slope is finite.",
         checker=check_trouble,
+        choices=TROUBLES,
     ),
     Exercise(
         name="12-empty-sequence",

@@ -93,8 +93,11 @@ def outcome_of(stored: torch.dtype, computed: torch.dtype, scaled: bool, factor:
     return "stays" if weight.item() == 1 else "moves"
 
 
+OUTCOMES = ("moves", "stays", "raises")
+
+
 def check_outcomes(answer: Any) -> str:
-    outcomes = require_choices(answer, SETUPS, ("moves", "stays", "raises"))
+    outcomes = require_choices(answer, SETUPS, OUTCOMES)
     wrong = [name for name, setup in SETUPS.items() if outcomes[name] != outcome_of(*setup)]
     if wrong:
         raise Wrong(
@@ -255,6 +258,7 @@ EXERCISES = [
         "`c`, nor in bfloat16 in `d`. In `e`, 0.9999 rounds to 1. In `f`, 655360 overflows and the step is "
         "skipped.",
         checker=check_outcomes,
+        choices=OUTCOMES,
     ),
     Exercise(
         name="13-half-base",

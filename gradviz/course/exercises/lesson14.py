@@ -311,6 +311,7 @@ EXERCISES = [
         "pass autograd's checks: `b` swaps two gradients of one shape, `e` gives `v` none, and `f` forgets "
         "to multiply by `grad`.",
         checker=check_return_lines,
+        choices=OUTCOMES,
     ),
     Exercise(
         name="14-reverse",

@@ -279,6 +279,7 @@ EXERCISES = [
         "In `c` and `e` a layer trains that is not on the list, so each rank follows its own gradient. "
         "In `d` the wrapping replaces rank 1's weights with rank 0's.",
         checker=check_endings,
+        choices=ENDINGS,
     ),
     Exercise(
         name="15-two-models",

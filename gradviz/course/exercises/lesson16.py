@@ -107,8 +107,11 @@ def where_it_ends(formula: str) -> str:
     return "floor" if loss > 0.01 else "zero" if loss > -0.01 else "no bottom"
 
 
+ENDS = ("zero", "floor", "no bottom")
+
+
 def check_how_low(answer: Any) -> str:
-    ends = require_choices(answer, LOSSES, ("zero", "floor", "no bottom"))
+    ends = require_choices(answer, LOSSES, ENDS)
     wrong = [name for name, formula in LOSSES.items() if ends[name] != where_it_ends(formula)]
     if wrong:
         raise Wrong(
@@ -241,6 +244,7 @@ EXERCISES = [
         "and larger scores make up for a division. `nll_loss` falls for as long as the score grows. Label "
         "smoothing has a floor on purpose, so not every floor is a fault.",
         checker=check_how_low,
+        choices=ENDS,
     ),
     Exercise(
         name="16-reader",

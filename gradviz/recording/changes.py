@@ -61,15 +61,17 @@ class Changes:
     def compare(self, states: dict[Leaf, Before], weights: Mapping[Leaf, Tensor]) -> Comparison:
         if not states:
             return Comparison({}, {}, {})
-        now, samples = {}, {}
+        now, samples, at_rest = {}, {}, []
         for leaf, (old, _) in states.items():
             if (numbers := numbers_of(weights[leaf])) is not None:
                 sample = _sample(numbers)
                 if (sample.shape, sample.device, sample.dtype) == (old.shape, old.device, old.dtype):
-                    now[leaf], samples[leaf] = numbers, sample
-        # A model that has converged has weights at rest in every step, and this test is quicker than a norm.
-        at_rest = {x for x, s in samples.items() if is_at_hand(s.device) and s.equal(states[x].sample)}
-        samples = {leaf: sample for leaf, sample in samples.items() if leaf not in at_rest}
+                    now[leaf] = numbers
+                    # A converged model has weights at rest in every step, and this is quicker than a norm.
+                    if is_at_hand(sample.device) and sample.equal(old):
+                        at_rest.append(leaf)
+                    else:
+                        samples[leaf] = sample
         update_norms = norms_of({leaf: sample - states[leaf].sample for leaf, sample in samples.items()})
         update_norms |= dict.fromkeys(at_rest, 0.0)
         differs = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import repeat
 from typing import Any
 
 import torch
@@ -20,7 +19,6 @@ Operands = list[tuple[Tensor, Value]]
 
 _LONG_SUM = 8  # summands, before a running total is worth noting
 _MOST_DEEP_LOOKS = 200  # at nodes beyond `probe.TRACED_DEPTH`, which says why that is limited
-_SEQUENCES, _FLOATS = (list, tuple), repeat(float)
 
 
 class Forward:
@@ -43,7 +41,7 @@ class Forward:
         for argument in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(argument, Tensor):
                 found.append((argument, value_of(argument, stack)))
-            elif isinstance(argument, _SEQUENCES):
+            elif isinstance(argument, list | tuple):
                 found += [(tensor, value_of(tensor, stack)) for tensor in tensors_in(argument)]
         if self.registry.models.has_shards:
             self._find_gathered_weights(found)
@@ -101,7 +99,7 @@ class Forward:
                 parents = parents[1:]
         if self.escapes.pending:
             takes_plain_numbers = (
-                not parents if kind is Kind.CONSTRUCTS else True in map(isinstance, args, _FLOATS)
+                not parents if kind is Kind.CONSTRUCTS else any(isinstance(arg, float) for arg in args)
             )
             if takes_plain_numbers:
                 parents += self.escapes.reaching(stack.line)
@@ -211,27 +209,28 @@ class Forward:
                 self.node_hooks.add(operand, its_value)
 
     def _note_constants(self, operands: Operands) -> None:
+        """A term that has lost its graph is being added to a loss. Its size tells whether that matters."""
         for tensor, value in operands:
             if value.lost_graph and value.shape in ((), (1,)):
                 with probe.undispatched():
                     self.passes.note_constant(tensor, value)
 
     def _escaped(self, op: str, source: Value, stack: Stack) -> None:
+        """A tensor has been turned into plain numbers, as by `.item()`."""
         if source.requires_grad or source.lost_graph:
             cut = None
             if source.requires_grad:
                 cut = Cut.INSIDE if stack.call and stack.call.function else Cut.ESCAPED
-            serial, step = self.record.tick(), self.record.step
             value = Value(
                 op,
                 (source,),
                 stack,
-                None,
-                None,
-                None,
-                False,
-                serial,
-                step,
+                shape=None,
+                dtype=None,
+                device=None,
+                requires_grad=False,
+                serial=self.record.tick(),
+                step=self.record.step,
                 lost_graph=True,
                 cut=cut,
                 from_gradient=source.from_gradient,

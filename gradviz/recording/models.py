@@ -155,9 +155,8 @@ class Models:
         """Recognise a weight by its place in its module, whatever has become of its storage."""
         if owner := self._owners.get(id(tensor)):
             known, name = owner
-            if (instance := known.instance()) is not None and probe.own_parameters(instance).get(
-                name
-            ) is tensor:
+            instance = known.instance()
+            if instance is not None and probe.own_parameters(instance).get(name) is tensor:
                 return known.weights[name][1].value
         return None
 

@@ -27,18 +27,13 @@ class Overwrites:
     def among(self, graph: list[Value], roots: list[Tensor]) -> list[Overwritten]:
         """The record tells what was written to since; the live nodes tell whether that had been saved."""
         suspects: dict[Value, list[Suspect]] = {}
-        record = self._registry.record
-        for saver in [v for v in graph if v.serial < record.last_write or v.step < record.step]:
-            for operand in (saver, *saver.parents) if saver.sequence else ():
-                if (storage := operand.storage) and (storage.writes or saver.step < record.step):
-                    for write in storage.writes_after(saver.serial):
-                        if (id(saver.line), saver.op, id(write.stack.line)) not in self._judged:
-                            suspects.setdefault(saver, []).append((saver, operand, write))
+        judged_before = self._judged.copy()
+        for saver, operand, write in self._written_since(graph):
+            if (lines := (id(saver.line), saver.op, id(write.stack.line))) not in judged_before:
+                suspects.setdefault(saver, []).append((saver, operand, write))
+                self._judged.add(lines)
         if not suspects:
             return []
-        self._judged |= {
-            (id(u.line), u.op, id(w.stack.line)) for some in suspects.values() for u, _, w in some
-        }
         nodes = [(self._registry.recorded_value(node), node) for node in live.nodes_of(roots)]
         found: list[Overwritten] = []
         for value, node in nodes:
@@ -47,23 +42,26 @@ class Overwrites:
                     found += self._at(node, suspects[value], nodes)
         return found
 
+    def _written_since(self, graph: list[Value]) -> Iterator[Suspect]:
+        record = self._registry.record
+        for saver in [v for v in graph if v.serial < record.last_write or v.step < record.step]:
+            for operand in (saver, *saver.parents) if saver.sequence else ():
+                if (storage := operand.storage) and (storage.writes or saver.step < record.step):
+                    yield from ((saver, operand, write) for write in storage.writes_after(saver.serial))
+
     def _at(
         self, node: probe.Node, suspects: list[Suspect], nodes: list[probe.Node]
     ) -> Iterator[Overwritten]:
         for slot, saved, packed in probe.saved_tensors(node):
             for saver, operand, write in suspects:
-                if saved is None:
-                    hit = _is_in_slot(slot, saver, operand, node) and _is_run_again(
-                        saver, operand, write, nodes
-                    )
+                if saved is None:  # a checkpoint will compute it again
+                    is_saved = _is_in_slot(slot, saver, operand, node)
+                    is_changed = is_saved and _is_run_again(saver, operand, write, nodes)
                 else:
-                    unchecked = packed or write.through_data or write.op == "step"
-                    hit = (
-                        unchecked
-                        and self._registry.storage_of(saved) is operand.storage
-                        and _overlaps(saved, write)
-                    )
-                if hit:
+                    is_unchecked = packed or write.through_data or write.op == "step"
+                    is_saved = is_unchecked and self._registry.storage_of(saved) is operand.storage
+                    is_changed = is_saved and _overlaps(saved, write)
+                if is_changed:
                     yield Overwritten(saver, operand, write, packed)
 
 
@@ -83,9 +81,12 @@ def _is_run_again(saver: Value, operand: Value, write: Write, nodes: list[probe.
     if not (write.stack.call and write.stack.call.checkpoint is region):
         return bool(operand.leaf)
     later = (
-        n
-        for v, n in nodes
-        if v and v.serial > write.serial and v.stack.call and v.stack.call.checkpoint is region
+        node
+        for value, node in nodes
+        if value
+        and value.serial > write.serial
+        and value.stack.call
+        and value.stack.call.checkpoint is region
     )
     return any(list(probe.saved_tensors(node)) for node in later)
 

@@ -65,9 +65,7 @@ class Passes:
         self._latest_versions: dict[Leaf, tuple[int, int]] = {}  # of the gradients, after the last pass
         self._latest_norms: dict[Leaf, Reading] = {}
         self._constants: dict[Value, Reading] = {}
-        self._scaled: tuple[Value, Reading] | None = (
-            None  # the last loss that a GradScaler scaled, and by what
-        )
+        self._scaled: tuple[Value, Reading] | None = None  # a GradScaler's last loss, and its scale
         self._overwrites = Overwrites(registry)
         self._loss_was_finite: bool | None = None
 
@@ -138,7 +136,7 @@ class Passes:
     ) -> float | None:
         """Send the event, and return the loss as a number. This is one of a step's two waits for a GPU."""
         scaled_loss, scale = self._scaled or (None, 1.0)
-        backward.scaled = scaled_loss in graph[:8]
+        backward.scaled = scaled_loss in graph[:8]  # the program may have divided it since, to accumulate
         numbers = {"loss": loss, "scale": scale if backward.scaled else 1.0}
         norms, constants, self._constants = norms_of(gradients), self._constants, {}
         self.readings.flush(numbers, norms, constants)

@@ -69,9 +69,8 @@ class Updates:
         )
 
     def after_step(self, instance: torch.optim.Optimizer, stack: Stack) -> None:
-        if not self.stepping or self.stepping[-1].optimizer is not self.registry.models.optimizer_of(
-            instance
-        ):
+        optimizer = self.registry.models.optimizer_of(instance)
+        if not self.stepping or self.stepping[-1].optimizer is not optimizer:
             return  # the trace began inside this step
         running = self.stepping.pop()
         for leaf, tensor in running.weights.items():

@@ -115,10 +115,8 @@ class Writes:
             self.updates.after_write(update, write)
         elif any(source.from_gradient for source in sources):
             return  # an optimizer's step, which is recorded as a whole, or a nudge beside it
-        elif weight.serial < self.record.last_pass or write.op in (
-            "copy_",
-            ".data",
-        ):  # else it is initialised
+        elif weight.serial < self.record.last_pass or write.op in ("copy_", ".data"):
+            # Any other write to a new weight only initialises it.
             leaf.overwritten = True
             others = (source for source in sources if source.storage is not weight.storage)
             if with_graph := tuple(source for source in others if source.requires_grad or source.lost_graph):

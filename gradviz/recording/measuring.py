@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +23,7 @@ _FLOATS = frozenset({torch.float32, torch.float64, *_HALF})
 _MOST_WAITING = 1_000  # events
 
 
+@cache  # `device.type` is slow
 def is_at_hand(device: torch.device) -> bool:
     """Whether a number can be read from there without waiting."""
     return device.type == "cpu"
@@ -140,7 +143,7 @@ class Readings:
         """Replace the tensors in all waiting tables and in `more` by numbers, and send the events."""
         waiting, self._waiting = self._waiting, []
         by_device: dict[Any, list[tuple[dict[Any, Reading], Any]]] = defaultdict(list)
-        for table in (*more, *(table for _, tables in waiting for table in tables)):
+        for table in chain(more, *(tables for _, tables in waiting)):
             for key, reading in table.items():
                 if type(reading) is Tensor:
                     by_device[reading.device].append((table, key))

@@ -24,9 +24,9 @@ def record_simply(
     registry: Registry, operation: Operation, args: Any, kwargs: Any, result: Any, stack: Stack, nodes: range
 ) -> bool:
     """`nodes` numbers the autograd nodes that the operation made. Says False if it must go the long way."""
-    if type(result) is not Tensor or not nodes or not result.requires_grad or result.is_nested:
+    if type(result) is not Tensor or not (nodes and result.requires_grad):
         return False
-    if registry.models.has_shards:
+    if result.is_nested or registry.models.has_shards:
         return False
     record, entries = registry.record, registry.entries
     parents: tuple[Value, ...] = ()

@@ -34,12 +34,36 @@ def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tu
         return () if contents.get(value) == "" or value.leaf or is_from_earlier_step else value.parents
 
     seen = min(filter(is_not_finite, upstream(backward.roots, parents_in_question)), key=lambda v: v.serial)
-    unchecked = [v for v in upstream([seen], parents_in_question) if v not in contents or v is seen]
-    able = [v for v in unchecked if v.op.rstrip("_") in SINGULAR or (v.op.endswith("softmax") and v is seen)]
-    data = [value for value in unchecked if not (value.parents or value.line) and value is not seen]
-    # What saves nothing for backward only adds or moves numbers. Any other operation may have a pole.
-    curved = [v for v in unchecked if v.grad_fn and v.saves is not Saves.NOTHING and 0 not in (v.shape or ())]
-    return seen, able or data or curved or [seen]
+    behind = upstream([seen], parents_in_question)
+    unchecked = [v for v in behind if v is seen or (v not in contents and is_floating(v))]
+    poles = list(filter(has_pole, unchecked)) or list(filter(_may_have_pole, unchecked))
+    if not poles:
+        return seen, unchecked
+    return seen, [value for value in unchecked if value in poles or _is_opaque(value)]
+
+
+def has_pole(value: Value) -> bool:
+    """Whether its operation is known to make NaN or infinity out of some numbers of an ordinary size."""
+    if value.op == "mean":
+        return any(0 in (parent.shape or ()) for parent in value.parents)
+    return value.op.endswith("softmax") or (value.op.rstrip("_") in SINGULAR and not _only_scales(value))
+
+
+def _may_have_pole(value: Value) -> bool:
+    """What saves nothing for backward only adds or moves numbers, and a layer with a weight has no pole."""
+    is_harmless = value.saves is Saves.NOTHING or _only_scales(value) or any(p.leaf for p in value.parents)
+    return bool(value.grad_fn) and not (is_harmless or _is_opaque(value))
+
+
+def _only_scales(value: Value) -> bool:
+    """Such as `loss / 4`."""
+    return value.saves is Saves.CONSTANTS and len(value.parents) == 1
+
+
+def _is_opaque(value: Value) -> bool:
+    """It brings in numbers that were not checked, as data and masks do, or it is a whole loss function."""
+    is_loss_function = value.shape == () and any(parent.shape for parent in value.parents[1:])
+    return is_loss_function or not value.parents or value.op.rstrip("_") == "masked_fill"
 
 
 def makes_it_not_finite(flow: Flow) -> bool:

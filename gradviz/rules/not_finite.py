@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..analysis.naming import listed, quoted, shape_text
-from ..analysis.numbers import backward_origins, forward_origins, where_cast
+from ..analysis.numbers import backward_origins, forward_origins, has_pole, where_cast
 from ..analysis.study import Study
 from ..analysis.training_history import FirstNotFinite
 from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of, whole_line
-from ..record.operations import SINGULAR
 from .catalogue import NUMBERS, Code, explains, watches
 from .finding import Finding
 
@@ -83,7 +82,7 @@ def _is_one_line(values: list[Value]) -> bool:
 def _in_backward(origins: list[Value], when: str) -> Finding:
     origin, fix = origins[0], None
     why = f"{when} A finite gradient went back into `{origin.op}`, and came out as NaN or infinity."
-    if origin.op.rstrip("_") not in SINGULAR:
+    if not has_pole(origin):
         fix = (
             "Look at what this operation is given at that step: its slope overflows there, or does not exist."
         )
@@ -118,7 +117,9 @@ def _in_forward(first: FirstNotFinite, contents: Mapping[Value, str], when: str)
         return finding(seen.stack, f"{name} holds {state} from the start.", fix)
     why = f"{name} is the earliest result in memory that holds {state}."
     if not _is_one_line(origins):
-        return finding(NO_STACK, why, "Check `isfinite()` on what that line is given, and on your data.")
+        return finding(
+            NO_STACK, why, "Check `isfinite()` on what that result is computed from, and on your data."
+        )
     if short := next(filter(_has_too_few_numbers, origins), None):
         why += (
             f" On this line, `{short.op}` was given a tensor of shape {shape_text(short.parents[0].shape)}."
@@ -126,9 +127,8 @@ def _in_forward(first: FirstNotFinite, contents: Mapping[Value, str], when: str)
         fix = "If that is too few numbers for it, skip such a batch. If not, check the rest of this line."
         return finding(short.stack, why, fix)
     operations = " or ".join(dict.fromkeys(f"`{value.op}`" for value in origins))
-    return finding(
-        origins[0].stack, f"{why} It comes from {operations} on this line.", _forward_fix(origins[0])
-    )
+    origin = max(origins, key=has_pole)
+    return finding(origin.stack, f"{why} It comes from {operations} on this line.", _forward_fix(origin))
 
 
 def _has_too_few_numbers(value: Value) -> bool:
@@ -141,12 +141,12 @@ def _has_too_few_numbers(value: Value) -> bool:
 def _forward_fix(origin: Value) -> str:
     if origin.op.endswith("softmax"):
         return "Leave at least one entry of each row unmasked, and keep the scores finite."
-    if origin.op.rstrip("_") in SINGULAR:
+    if has_pole(origin):
         return (
             "Look at what it is given at that step. If such numbers are wrong, mend what makes them. "
             "If they can occur, clamp or mask them before this operation."
         )
-    return "Check what it is given: a mean over nothing is NaN, and a number too large is infinite."
+    return "Check what it is given: for NaN, for nothing to average, and for numbers that it cannot take."
 
 
 @explains("returned nan values")

@@ -53,7 +53,9 @@ def assigned_name(value: Value, variable: str = "") -> str:
     line = naming_line(value)
     targets = line.targets if line else []
     if len(targets) > 1:
-        return value.name or variable or (targets[value.index] if value.index < len(targets) else "")
+        # A lone result from inside a module, such as a GRU's state, may be any of the unpacked ones.
+        is_in_order = (value.stack.is_direct or value.siblings or value.index) and value.index < len(targets)
+        return value.name or variable or (targets[value.index] if is_in_order else "")
     return targets[0] if targets else ""
 
 

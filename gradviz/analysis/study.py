@@ -56,7 +56,10 @@ class Study:
             took_part += [v.leaf for v in ancestry(self.failure.roots) if v.leaf and v.leaf.parameter]
         # A bare tensor that nothing updates is an input, unless it has been there from the start.
         first_pass = self.training.first.backward.serial if self.training.first else 0
-        in_losses = leaves_of(root for backward in self.passes for root in backward.roots)
+        losses = [root for backward in self.passes for root in backward.roots]
+        in_losses = leaves_of(losses)
+        if self.training.steps > 1:  # by now, one that is still used behind a cut is no batch of data
+            in_losses += [value.leaf for value in ancestry(losses) if value.leaf and value.requires_grad]
         took_part += [leaf for leaf in in_losses if leaf.value.serial < first_pass and not leaf.is_rewrap]
 
         models = {leaf.model for leaf in took_part}

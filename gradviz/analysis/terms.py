@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ..record import Saves, Value, upstream
 
@@ -22,20 +22,25 @@ def is_sum(value: Value) -> bool:
     return value.saves is Saves.NOTHING and len(value.parents) > 1 and all(map(is_one_number, value.parents))
 
 
+def linear_part(losses: list[Value]) -> Iterator[Value]:
+    """The values on which these losses depend linearly, up to where the model begins."""
+    return upstream(losses, _linear_parents)
+
+
 def summands_of(loss: Value) -> list[Value]:
     """The operands of every sum on which the loss depends linearly. Some are sums themselves."""
-    sums = filter(is_sum, upstream([loss], _linear_parents))
+    sums = filter(is_sum, linear_part([loss]))
     return list(dict.fromkeys(parent for total in sums for parent in total.parents))
 
 
 def terms_of(loss: Value) -> list[Value]:
     """The summands that cannot be split further. A loss that is no sum has none."""
-    sums = {(value.line, value.op) for value in upstream([loss], _linear_parents) if is_sum(value)}
+    sums = {(value.line, value.op) for value in linear_part([loss]) if is_sum(value)}
     # Python's `sum` and `total += x` begin with `0 + x`, where `x` is the term.
     terms = [
         value.parents[0] if (value.line, value.op) in sums and len(value.parents) == 1 else value
         for value in summands_of(loss)
-        if not _next_sum(value)
+        if not any(map(is_sum, linear_part([value])))
     ]
     return sorted(terms, key=lambda term: term.serial)
 
@@ -46,10 +51,6 @@ def by_expression(terms: Iterable[Value]) -> list[list[Value]]:
     for term in terms:
         groups[tuple(term.stack.user_lines), term.op, term.requires_grad].append(term)
     return list(groups.values())
-
-
-def _next_sum(value: Value) -> Value | None:
-    return next(filter(is_sum, upstream([value], _linear_parents)), None)
 
 
 def _linear_parents(value: Value) -> Iterable[Value]:

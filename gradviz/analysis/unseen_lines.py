@@ -34,15 +34,6 @@ def _in_running_functions(stack: Stack, matches: Callable[[ast.AST], object]) ->
     return next(filter(None, (_only_line(line, matches) for line in reversed(stack.user_lines))), None)
 
 
-def call_without_brackets(near: Stack, method: str) -> Stack | None:
-    """A line such as `optimizer.step`, which names the method and does not call it."""
-    statements = {
-        node for line in near.user_lines for node in line.source.parent if isinstance(node, ast.Expr)
-    }
-    alone = {statement.value for statement in statements}
-    return _in_running_functions(near, lambda node: node in alone and getattr(node, "attr", "") == method)
-
-
 def where_rate_is_set(step: Stack) -> Stack | None:
     def sets_rate(node: ast.AST) -> bool:
         is_store = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)

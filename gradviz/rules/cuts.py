@@ -42,8 +42,8 @@ NO_INPUT_GRAD = Code(
 )
 
 _FIXES = {
-    Cut.DISCRETE: "Compute the loss from the scores themselves, with `cross_entropy` or a sigmoid, say. "
-    "Keep hard choices for metrics.",
+    Cut.DISCRETE: "Use the scores themselves, with `cross_entropy` or a sigmoid, say, and keep hard choices "
+    "for metrics. If the model needs the hard value `y` of `x`, write `x + (y - x).detach()`.",
     Cut.COPIED: (
         "Use the tensor as it is. Join several with `torch.stack` or `torch.cat`, and convert with `.to()`."
     ),
@@ -127,6 +127,10 @@ def _recording_off(cut: Value, source: str) -> _Explanation:
         why = f"`{library_line.package}` had switched recording off when this line used {source}."
         cause = cut.stack._replace(library_line=library_line)
         return _Explanation(RECORDING_OFF, cause, why, "Put this part under `torch.enable_grad()`.")
+    if cut.line and cut.line == cut.cut_by.line:  # one call both switched it off and used the tensor
+        why = f"PyTorch runs this call without recording, and it uses {source}."
+        fix = "Use a form of it that has a gradient, such as a distribution's `rsample()` for `sample()`."
+        return _Explanation(RECORDING_OFF, cut.stack, why, fix)
     if cut.cut_by.line:
         why = f"Recording was switched off at this line, and it was still off when {source} was used."
         return _Explanation(RECORDING_OFF, cut.cut_by, why, related=cut.line)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from ..analysis.naming import listed
 from ..analysis.study import Study
-from ..analysis.unseen_lines import call_without_brackets
 from ..record import NO_STACK, Leaf, Optimizer
 from .catalogue import RATE, SILENT, Code, watches
 from .finding import Finding, Reason
@@ -22,14 +21,14 @@ CLEARED_EARLY = Code(
 NEVER_STEPPED = Code(
     "never-stepped",
     lesson=SILENT,
-    fix="Call `optimizer.step()` after `backward()`.",
+    fix="Call their optimizer's `step()` after `backward()`.",
     band_aid=RATE,
     supersedes=("gradients-not-cleared",),
 )
 NOT_CLEARED = Code(
     "gradients-not-cleared",
     lesson=SILENT,
-    fix="Call `zero_grad()` once for each update.",
+    fix="Call their optimizer's `zero_grad()` once for each update.",
     band_aid="Lowering the learning rate or clipping: the sum stays.",
     supersedes=("gradient-not-finite", "zero-gradient"),
 )
@@ -94,8 +93,7 @@ def never_stepped(study: Study) -> Iterator[Finding]:
             )
             why = f"Backward has reached {listed(leaves)} {times}. Their optimizer took no step."
             backward = history.cleared[0].backward if history.cleared and is_wasted else first.last_pass
-            cause = call_without_brackets(backward.stack, "step") or backward.stack
-            yield NEVER_STEPPED(cause, why, related=optimizer.stack.line, weights=leaves)
+            yield NEVER_STEPPED(backward.stack, why, related=optimizer.stack.line, weights=leaves)
 
 
 @watches
@@ -129,9 +127,8 @@ def not_cleared(study: Study) -> Iterator[Finding]:
             f"Backward adds to `.grad`, and nothing clears it between updates of {listed(stale)}. "
             "So each update applies the earlier gradients again."
         )
-        cause = call_without_brackets(backward.stack, "zero_grad") or backward.stack
         fix = None if stale[0].optimizer else "Clear each gradient after its update: `w.grad.zero_()`."
-        yield NOT_CLEARED(cause, why, surfaced=update.stack, fix=fix, is_final=True)
+        yield NOT_CLEARED(backward.stack, why, surfaced=update.stack, fix=fix, is_final=True)
     elif mixed:
         other, own = study.history_of(mixed[0]).leftovers[-1]
         why = (

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.cuts import is_straight_through, is_unrecorded_checkpoint
+from ..analysis.cuts import Blockage, ancestry, is_straight_through, is_unrecorded_checkpoint
 from ..analysis.fates import PATIENCE
 from ..analysis.gaps import Gap, GapKind, gaps
 from ..analysis.naming import listed, quoted
 from ..analysis.study import Study
-from ..analysis.unseen_lines import call_without_brackets
-from ..record import NO_STACK, Cut, Failure, Leaf, Stack
+from ..record import NO_STACK, Cut, Failure, Leaf, Stack, Value, graph_of
 from ..text import counted
 from .catalogue import PROCESSES, RATE, SILENT, Code, explains, watches
 from .cuts import GRAPH_CUT, explain_cut, gets_no_gradient
@@ -63,7 +62,7 @@ def _is_a_fault(study: Study, gap: Gap, leaves: list[Leaf], left_out: list[Leaf]
         stacks = (gap.stack, *(leaf.value.stack for leaf in leaves))
         is_own_code = any(stack.line and not stack.library_line for stack in stacks)
         return _is_lasting(study, gap, leaves, left_out) and (is_idle or is_own_code)
-    return is_idle or not _is_fixed_on_purpose(study, gap, leaves)
+    return is_idle or not (_is_fixed_on_purpose(study, gap, leaves) or _is_truncated(study, gap, leaves))
 
 
 def _is_lasting(study: Study, gap: Gap, leaves: list[Leaf], left_out: list[Leaf]) -> bool:
@@ -85,6 +84,15 @@ def _is_fixed_on_purpose(study: Study, gap: Gap, leaves: list[Leaf]) -> bool:
     # Evaluation mode sets these apart only if the layers that learn are not in it too.
     others_differ = any(not study.history_of(leaf).in_eval_mode for leaf in study.with_fate("trains"))
     return bool(is_deliberate) and is_kept_fixed(study, leaves) and (leaves[0].overwritten or others_differ)
+
+
+def _is_truncated(study: Study, gap: Gap, leaves: list[Leaf]) -> bool:
+    """A recurrent state is cut after each backward pass, so only the first reaches its starting numbers."""
+    if not (gap.blockage and (last := leaves[0].last_pass)):
+        return False
+    cut, later = gap.blockage.cut, study.record.recent(gap.blockage.cut.serial)
+    is_cut_again = any(value.cut and value.line == cut.line and value.step > cut.step for value in later)
+    return is_cut_again and any(value.freed_by is last for value in graph_of(cut.cut_from()))
 
 
 def _may_be_used_unseen(study: Study) -> bool:
@@ -109,10 +117,7 @@ def explain_gap(study: Study, gap: Gap, leaves: list[Leaf]) -> Finding:
     history, names = study.history_of(leaves[0]), listed(leaves)
     roots = gap.backward.roots if gap.backward else []
     if gap.blockage and not is_straight_through(gap.blockage.cut, roots):
-        consequence = gets_no_gradient(leaves, roots[0])
-        if history.has_trained:
-            consequence += f" That has been so for the last {counted(history.streak, 'step')}."
-        return explain_cut(gap.blockage, consequence, roots, history.updated_at, leaves)
+        return _cut_off(study, gap.blockage, leaves, roots)
 
     about: dict[str, Any] = {"surfaced": history.updated_at, "weights": leaves, "roots": roots}
     if gap.value and gap.kind in _MARKS:
@@ -159,14 +164,25 @@ def explain_gap(study: Study, gap: Gap, leaves: list[Leaf]) -> Finding:
     return _never_used(study, leaves, about)
 
 
+def _cut_off(study: Study, blockage: Blockage, leaves: list[Leaf], roots: list[Value]) -> Finding:
+    history, consequence = study.history_of(leaves[0]), gets_no_gradient(leaves, roots[0])
+    if history.has_trained:
+        consequence += f" That has been so for the last {counted(history.streak, 'step')}."
+    finding = explain_cut(blockage, consequence, roots, history.updated_at, leaves)
+    users = {backward.lines for backward in study.passes if blockage.cut in ancestry(backward.roots)}
+    if blockage.cut.cut is Cut.DETACHED and len(users) > 1:  # as in a GAN
+        fix = "Several losses use this result. Detach it only for those that should not train these weights."
+        return replace(finding, fix=fix)
+    return finding
+
+
 def _never_used(study: Study, leaves: list[Leaf], about: dict[str, Any]) -> Finding:
     names, optimizer, step = listed(leaves), leaves[0].optimizer, study.history_of(leaves[0]).updated_at
     idle = optimizer.stack if optimizer and optimizer in study.idle_optimizers else None
     about = about | {"related": idle.line if idle else None}
     if not study.training.passes:
         why = f"No backward pass has run, so there is no gradient on {names}."
-        cause = call_without_brackets(step, "backward") or step
-        return GRAD_IS_NONE(cause, why, fix="Call `loss.backward()` before the step.", band_aid="", **about)
+        return GRAD_IS_NONE(step, why, fix="Call `loss.backward()` before the step.", band_aid="", **about)
     if idle:
         why = f"The optimizer holds {names}, and no backward pass left a gradient there for its step."
         fix = "Compute the loss before this step with the very weights that its optimizer holds."

@@ -77,8 +77,9 @@ def not_optimized(study: Study) -> Iterator[Finding]:
     reached = (*study.with_fate("not-optimized"), *study.with_fate("zero"))
     outside = sorted((leaf for leaf in reached if not leaf.is_trained), key=lambda leaf: leaf.value.serial)
     held = {leaf for leaf in study.weights if leaf.optimizer and study.history_of(leaf).update}
-    # If only an input is being optimized, then the model is meant to stay as it is.
-    if not (outside and study.training.steps >= 2 and study.passes and any(x.parameter for x in held)):
+    if not any(leaf.parameter for leaf in held):  # an input is being optimized, and the model is to stay
+        outside = [leaf for leaf in outside if not (leaf.parameter or leaf.module)]
+    if not (outside and held and study.training.steps >= 2 and study.passes):
         return
     training = _Training(study, held)
     faults: dict[tuple[How, Line | None], tuple[Stack, list[Leaf]]] = {}
@@ -159,7 +160,7 @@ class _Training:
         return any(
             (size == 1 or size < math.prod(use.shape or ()))
             and not is_sum(use)  # the zero at which a total starts
-            and not any(parent.leaf and parent.leaf.parameter for parent in use.parents)
+            and not any(p.leaf and (p.leaf.parameter or p.leaf.is_trained) for p in use.parents)
             and not (use.function or use.stack.library_line)
             for use in self.uses[leaf]
         )

@@ -10,6 +10,7 @@ from ..analysis.fates import PATIENCE
 from ..analysis.naming import listed
 from ..analysis.numbers import flat_spots
 from ..analysis.study import Study
+from ..analysis.terms import linear_part
 from ..record import NO_STACK, AfterBackward, Cut, Leaf, Saves, Stack, Value, leaves_of
 from .catalogue import RATE, SILENT, Code, watches
 from .finding import Finding, Reason
@@ -101,8 +102,13 @@ def _flat_spot(study: Study, value: Value, leaves: list[Leaf], event: AfterBackw
         detail, is_fault = " It is flat between its jumps.", any(leaf.is_trained for leaf in leaves)
         fix, band_aid = ZERO_GRADIENT.fix, RATE
     elif len(value.parents) == 1 and value.saves is Saves.VARIABLES:  # such as a dead ReLU; `0 * x` is meant
-        detail, is_fault = " It is flat for every number that it was given.", is_lasting
-        fix = "Bring its input back to where it has a slope: check the scale, the start and the rate."
+        # A hinge that the weights have learned to satisfy is flat too, and is itself a part of the loss.
+        is_satisfied = study.history_of(leaves[0]).has_trained and value in linear_part(event.backward.roots)
+        detail, is_fault = " It is flat for every number that it was given.", is_lasting and not is_satisfied
+        fix = (
+            "If its input lies where it has no slope, check the scale, the start and the rate. "
+            "If it normalises along an axis, check that this axis has more than one number."
+        )
     elif len(value.parents) > 1 and any(p.leaf and study.fates.get(p.leaf) == "zero" for p in value.parents):
         cause, detail, is_fault = NO_STACK, " Its own weight gets only zeros too.", is_lasting
         fix = "If two layers in a row start at zero, each keeps the other there: give one random values."

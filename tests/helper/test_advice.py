@@ -15,6 +15,16 @@ BY_HAND = (
 DEAD = (
     "model[1] = nn.ReLU(); nn.init.constant_(model[0].bias, -99)\nfor _ in range(12): train(mse(model(x), y))"
 )
+GAN = """
+maker = nn.Linear(3, 3)
+maker_optimizer = torch.optim.SGD(maker.parameters())
+for _ in range(4):
+    fake = maker(x).detach()
+    train(model(fake).mean() - model(x).mean())
+    (-model(fake).mean()).backward()
+    maker_optimizer.step()
+"""
+DRAW = "train(torch.distributions.Laplace(model(x), 1.0).sample().sum())"
 SCALER = "scaler = torch.amp.GradScaler('cpu')\nscaler.scale(mse(model(x), y)).backward()\nscaler.update()"
 
 
@@ -40,6 +50,8 @@ SCALER = "scaler = torch.amp.GradScaler('cpu')\nscaler.scale(mse(model(x), y)).b
         ("train(torch.from_numpy(model(x).detach().numpy() * 2).sum())", "with torch operations", "itself"),
         (DEAD, "the rate", "Tuning the learning rate"),
         (SCALER, "skip `update` too", "even if"),
+        (GAN, "only for those", "that you log"),
+        (DRAW, "rsample()", "recording on"),
     ],
     ids=[
         "no optimizer",
@@ -53,6 +65,8 @@ SCALER = "scaler = torch.amp.GradScaler('cpu')\nscaler.scale(mse(model(x), y)).b
         "NumPy",
         "dead",
         "scaler",
+        "shared by two losses",
+        "a draw",
     ],
 )
 def test_the_advice_fits_the_program(source, said, unsaid):

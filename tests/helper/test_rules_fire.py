@@ -524,3 +524,52 @@ def test_a_loss_from_inference_mode_is_not_mended_by_a_clone():
     (finding,) = run.findings
     assert finding.code == "inference-tensor" and "clone" not in finding.fix and "clone" in finding.band_aid
     assert len(run.weights) == str(run.draw()).count("gets no gradient") == 4
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "loss = mse(model(x), y)\nloss = loss + float('nan')  # cause",
+        "loss = 2 * model(x)\nloss = loss + torch.tensor([-torch.inf])  # cause",
+        "loss = nn.CrossEntropyLoss()(model(x), torch.full((8,), -100))  # cause\nloss = loss / 4",
+        "loss = model(x).exp().log()\nloss = loss.sum() + nn.functional.kl_div(y, -y.abs())  # cause",
+    ],
+    ids=["a plain number", "a mask", "a division by a number", "a harmless logarithm"],
+)
+def test_an_innocent_line_is_not_blamed_for_a_nan(source):
+    (finding,) = execute(f"{source}\ntrain(loss.mean())").run.findings
+    assert finding.code == "gradient-not-finite"
+    assert finding.cause is None or finding.cause.text.endswith("# cause")
+
+
+def test_the_mean_of_nothing_is_named_among_other_operations():
+    source = "loss = model(x)\nloss = loss[y > 99].mean()  # cause\ntrain(loss + 1)"
+    assert "`mean`" in assert_names_cause(source, "gradient-not-finite").run.findings[0].why
+
+
+def test_a_bare_tensor_is_left_out_beside_another():
+    source = """
+        w = torch.ones(3, 1, requires_grad=True)
+        b = torch.zeros(1, requires_grad=True)  # cause
+        optimizer = torch.optim.SGD([w])
+        for _ in range(3):
+            train(mse(x @ w + b, y))
+    """
+    assert_names_cause(source, "weight-not-optimized")
+
+
+def test_a_bare_tensor_behind_a_cut_is_counted():
+    source = """
+        w, v = torch.ones(3, 3, requires_grad=True), torch.ones(3, 1, requires_grad=True)
+        for _ in range(3):
+            mse((x @ w).detach() @ v, y).backward()
+            v.data -= 0.01 * v.grad
+            v.grad = None
+    """
+    assert [weight.fate for weight in execute(source).run.weights] == ["cut", "trains"]
+
+
+def test_a_lone_result_is_not_named_after_the_first_unpacked_one():
+    source = "outputs, state = nn.GRU(3, 3)(x)\nstate = state.detach()\ntrain(state.sum())"
+    (finding,) = execute(source).run.findings
+    assert "`outputs`" not in finding.why

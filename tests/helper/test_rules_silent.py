@@ -218,6 +218,28 @@ IDIOMS = {
         for _ in range(3):
             train(mse(model[2](Reverse.apply(model[0](x))), y))
     """,
+    "a learned first state, in one long sequence": """
+        cell, first = nn.GRU(3, 3), nn.Parameter(torch.zeros(1, 3))
+        optimizer.add_param_group({"params": [first, *cell.parameters()]})
+        state = first
+        for _ in range(15):
+            outputs, state = cell(x, state)
+            train(mse(model(outputs), y))
+            state = state.detach()
+    """,
+    "a hinge that has been satisfied": """
+        margin = nn.Parameter(torch.zeros(1))
+        optimizer.add_param_group({"params": [margin]})
+        for _ in range(20):
+            train(mse(model(x), y) + torch.relu(0.25 - margin).sum())
+    """,
+    "data that requires a gradient, beside a bare weight": """
+        w = torch.randn(3, 9, requires_grad=True)
+        optimizer = torch.optim.SGD([w])
+        x.requires_grad_()
+        for _ in range(4):
+            train((x @ w).square().mean())
+    """,
     "an error that the program handles": """
         try:
             x.sum().backward()

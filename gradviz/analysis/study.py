@@ -44,6 +44,10 @@ class Study:
         return sorted(by_lines.values(), key=lambda backward: -backward.serial)
 
     @property
+    def losses(self) -> list[Value]:
+        return [root for backward in self.passes for root in backward.roots]
+
+    @property
     def last_loss(self) -> list[Value]:
         return self.passes[0].roots if self.passes else []
 
@@ -56,10 +60,9 @@ class Study:
             took_part += [v.leaf for v in ancestry(self.failure.roots) if v.leaf and v.leaf.parameter]
         # A bare tensor that nothing updates is an input, unless it has been there from the start.
         first_pass = self.training.first.backward.serial if self.training.first else 0
-        losses = [root for backward in self.passes for root in backward.roots]
-        in_losses = leaves_of(losses)
+        in_losses = leaves_of(self.losses)
         if self.training.steps > 1:  # by now, one that is still used behind a cut is no batch of data
-            in_losses += [value.leaf for value in ancestry(losses) if value.leaf and value.requires_grad]
+            in_losses += [value.leaf for value in ancestry(self.losses) if value.leaf and value.requires_grad]
         took_part += [leaf for leaf in in_losses if leaf.value.serial < first_pass and not leaf.is_rewrap]
 
         models = {leaf.model for leaf in took_part}

@@ -68,21 +68,22 @@ def where_stored(value: Value) -> Stack:
 
 def where_kept(value: Value, backward: BackwardPass) -> Stack:
     """The line that keeps a result for a later step. A function that only returns it is not at fault."""
-    lines, loop = value.stack.user_lines, backward.stack.user_lines
-    in_common = sum(
-        1 for _ in takewhile(lambda pair: _is_one_statement(*pair), zip(lines, loop, strict=False))
-    )
-    inner = lines[min(in_common, len(lines) - 1) :]
-    line = next(filter(_outlives_its_function, reversed(inner)), inner[0] if inner else None)
-    return value.stack if line == value.line else Stack(line)
+    return _where_assigned(value.stack, value.stack.user_lines, backward)
 
 
-def _is_one_statement(one: Line, other: Line) -> bool:
-    """As in `update(collect())`, which hands the tensor on and keeps nothing itself."""
-    statement = one.source.enclosing(one.node, ast.stmt)
-    return one == other or (
-        statement is not None and statement is other.source.enclosing(other.node, ast.stmt)
-    )
+def where_made(made: Stack, backward: BackwardPass) -> Stack:
+    """The line that asked for a weight, and not the inside of the constructor that it called."""
+    outside = list(takewhile(lambda line: line.function != "__init__", made.user_lines))
+    return _where_assigned(made, outside, backward)
+
+
+def _where_assigned(stack: Stack, lines: list[Line], backward: BackwardPass) -> Stack:
+    """Of `lines`, the innermost that keeps its result, or else the outermost that the loop does not share."""
+    pairs = zip(lines, backward.stack.user_lines, strict=False)
+    shared = list(takewhile(lambda pair: pair[0].same_line(pair[1]), pairs))
+    inner = lines[len(shared) :] or lines[-1:]
+    line = next(filter(_outlives_its_function, reversed(inner)), inner[0] if inner else stack.line)
+    return stack if line == stack.line else Stack(line)
 
 
 def _outlives_its_function(line: Line) -> bool:
@@ -114,17 +115,6 @@ def _stores_in_attribute(node: ast.AST) -> bool:
     return False
 
 
-def where_made(made: Stack, owner: Module | None = None) -> Stack:
-    """Who made a module: a line of its owner's class, or else the caller of the outermost `__init__`."""
-    lines = made.user_lines[::-1]
-    line = next((line for line in lines if owner and line.class_name in owner.classes), None)
-    outside = list(takewhile(lambda line: line.function != "__init__", made.user_lines))
-    line = line or (outside[-1] if outside else made.line)
-    if line and owner and (statement := line.source.enclosing(line.node, ast.stmt)):
-        line = line.at_line(statement.lineno)
-    return made if line is None or line.same_line(made.line) else Stack(line)
-
-
 def where_listed(module: Module, made: Stack) -> Stack:
     """For a module in a plain list: the line that assigns the list, though several may fill it."""
     name = module.own_name.partition("[")[0]
@@ -132,7 +122,7 @@ def where_listed(module: Module, made: Stack) -> Stack:
     def assigns(node: ast.AST) -> bool:
         return isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr == name
 
-    return _in_running_functions(made, assigns) or where_made(made, module.parent)
+    return _in_running_functions(made, assigns) or made
 
 
 def where_made_in_place(module: Module, call: Stack, record: Record) -> Stack | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import replace
 
 from ..analysis.cuts import Blockage, ancestry
 from ..analysis.naming import listed, quoted
-from ..record import NO_STACK, Call, Cut, Leaf, Line, Stack, Value
+from ..record import NO_STACK, Call, Cut, Leaf, Stack, Value
 from .catalogue import CHECKPOINT, HIGHER, LIGHTNING, NO_GRAD_FN, REWRAP, Code
 from .finding import Finding
 
@@ -53,14 +53,6 @@ _FIXES = {
 }
 
 
-class _Explanation(NamedTuple):
-    code: Code
-    cause: Stack
-    why: str
-    fix: str | None = None
-    related: Line | None = None
-
-
 def explain_cut(
     blockage: Blockage,
     consequence: str,
@@ -69,25 +61,16 @@ def explain_cut(
     weights: Iterable[Leaf] | None = None,
 ) -> Finding:
     """`consequence` is the last sentence. `weights` suffer from the cut: by default, all behind it."""
-    cut = blockage.cut
-    code, cause, why, fix, related = _explanation(cut, quoted(next(iter(cut.cut_from()), cut)))
-    roots = list(roots)
+    cut, roots = blockage.cut, tuple(roots)
+    finding = _explanation(cut, quoted(next(iter(cut.cut_from()), cut))).noticed_at(surfaced)
     if cut.cut is Cut.DETACHED and _leaves_pytorch(cut, roots):  # without the `detach`, NumPy would refuse it
-        fix = _FIXES[Cut.ESCAPED]
-    return code(
-        cause,
-        f"{why} {consequence}",
-        surfaced=surfaced,
-        related=related,
-        weights=blockage.leaves if weights is None else weights,
-        roots=roots,
-        marks={cut: ""},
-        fix=fix,
-        lesson=LIGHTNING if _is_lightning(cut.cut_by) else None,
-    )
+        finding = replace(finding, fix=_FIXES[Cut.ESCAPED])
+    weights = tuple(blockage.leaves if weights is None else weights)
+    finding = finding.about(weights=weights, roots=roots, marks={cut: ""})
+    return replace(finding, why=f"{finding.why} {consequence}")
 
 
-def _leaves_pytorch(cut: Value, roots: list[Value]) -> bool:
+def _leaves_pytorch(cut: Value, roots: Iterable[Value]) -> bool:
     """Whether the cut's result goes on to the loss as plain numbers, as in `x.detach().numpy()`."""
     plain_numbers = [value for value in ancestry(roots) if value.shape is None and value.lost_graph]
     return cut in ancestry(plain_numbers)
@@ -98,7 +81,7 @@ def gets_no_gradient(leaves: Iterable[Leaf], loss: Value) -> str:
     return f"So no gradient from {quoted(loss)} can reach {listed(leaves)}."
 
 
-def _explanation(cut: Value, source: str) -> _Explanation:
+def _explanation(cut: Value, source: str) -> Finding:
     """`source` names the tensor whose graph ends at the cut."""
     assert cut.cut
     if cut.cut is Cut.NO_GRAD:
@@ -109,35 +92,36 @@ def _explanation(cut: Value, source: str) -> _Explanation:
         modules = (call.module for call in cut.stack.call.path) if cut.stack.call else ()
         if any("LightningModule" in module.path[0].classes for module in modules if module):
             fix += " In Lightning, use `Trainer(inference_mode=False)` with `torch.enable_grad()`."
-        return _Explanation(RECORDING_OFF, cut.stack, why, fix)
+        return RECORDING_OFF(cut.stack, why, fix=fix)
     if cut.cut is Cut.GRADIENT:
         why = (
             "Without `create_graph=True`, "
             f"this line gives the gradient of {source} as numbers with no history."
         )
-        return _Explanation(MISSING_CREATE_GRAPH, cut.cut_by, why, related=cut.line)
+        return MISSING_CREATE_GRAPH(cut.cut_by, why, related=cut.line)
     if cut.cut is Cut.INSIDE and cut.inside:
         return _unrecorded_function(cut.inside)
     why = f"`{cut.op}` ends the graph of {source}: {cut.cut.value}."
-    return _Explanation(GRAPH_CUT, cut.stack, why, _FIXES.get(cut.cut))
+    return GRAPH_CUT(cut.stack, why, fix=_FIXES.get(cut.cut))
 
 
-def _recording_off(cut: Value, source: str) -> _Explanation:
+def _recording_off(cut: Value, source: str) -> Finding:
     if library_line := cut.cut_by.library_line:
         why = f"`{library_line.package}` had switched recording off when this line used {source}."
         cause = cut.stack._replace(library_line=library_line)
-        return _Explanation(RECORDING_OFF, cause, why, "Put this part under `torch.enable_grad()`.")
+        lesson = LIGHTNING if "lightning" in library_line.package else None
+        return RECORDING_OFF(cause, why, fix="Put this part under `torch.enable_grad()`.", lesson=lesson)
     if cut.line and cut.line == cut.cut_by.line:  # one call both switched it off and used the tensor
         why = f"PyTorch runs this call without recording, and it uses {source}."
         fix = "Use a form of it that has a gradient, such as a distribution's `rsample()` for `sample()`."
-        return _Explanation(RECORDING_OFF, cut.stack, why, fix)
+        return RECORDING_OFF(cut.stack, why, fix=fix)
     if cut.cut_by.line:
         why = f"Recording was switched off at this line, and it was still off when {source} was used."
-        return _Explanation(RECORDING_OFF, cut.cut_by, why, related=cut.line)
-    return _Explanation(RECORDING_OFF, cut.stack, f"Recording was off when {source} was used.")
+        return RECORDING_OFF(cut.cut_by, why, related=cut.line)
+    return RECORDING_OFF(cut.stack, f"Recording was off when {source} was used.")
 
 
-def _unrecorded_function(call: Call) -> _Explanation:
+def _unrecorded_function(call: Call) -> Finding:
     kind = "this reentrant checkpoint" if call.is_checkpoint else f"`{call.kind}`"
     fix: str | None
     if call.input_requires_grad:
@@ -156,8 +140,4 @@ def _unrecorded_function(call: Call) -> _Explanation:
         fix = f"Pass `use_reentrant=False` where you switch on checkpointing in `{library_line.package}`."
     elif call.is_checkpoint:
         fix = None
-    return _Explanation(NO_INPUT_GRAD, call.stack, why, fix)
-
-
-def _is_lightning(stack: Stack) -> bool:
-    return bool(stack.library_line and "lightning" in stack.library_line.package)
+    return NO_INPUT_GRAD(call.stack, why, fix=fix)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ..analysis.study import Study
 from ..passages import passage_for
-from ..record import NO_STACK, Failure, Leaf, whole_line
+from ..record import NO_STACK, Failure, Leaf
 from ..signals import is_from_signal_handler
 from .blind_spots import NOT_VISIBLE, blind_spots
 from .catalogue import CODES, ERROR_RULES, SILENT_RULES, ErrorRule
@@ -65,14 +65,8 @@ class Diagnosis:
         if not answers:
             return None
         best = min(answers, key=lambda finding: (_follows_from_any(finding, answers), finding.cause is None))
-        surfaced = whole_line(failure.stack.line)
-        return replace(
-            best,
-            severity="error",
-            surfaced=surfaced,
-            related=None if best.related == surfaced else best.related,
-            subject=replace(best.subject, roots=best.subject.roots or tuple(failure.roots)),
-        )
+        error = replace(best, severity="error").noticed_at(failure.stack)
+        return error.about(roots=best.subject.roots or tuple(failure.roots))
 
     def _attempt(self, rule: Callable[[], Iterable[Result]]) -> list[Result]:
         """A rule with a bug must not take the other rules, or the user's program, down with it."""
@@ -100,7 +94,7 @@ def _one_for_each_fault(findings: list[Finding]) -> list[Finding]:
             kept.append(finding)
         else:
             weights = tuple(dict.fromkeys((*kept[index].subject.weights, *finding.subject.weights)))
-            kept[index] = replace(kept[index], subject=replace(kept[index].subject, weights=weights))
+            kept[index] = kept[index].about(weights=weights)
     return kept
 
 

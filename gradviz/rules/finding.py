@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from ..passages import Passage
-from ..record import NO_STACK, Leaf, Line, Stack, Value
+from ..record import NO_STACK, Leaf, Line, Stack, Value, whole_line
 from ..record.measurements import Plot
 
 Severity = Literal["error", "warning", "note"]
@@ -53,6 +53,14 @@ class Finding:
     subject: Subject = field(default_factory=Subject, repr=False, compare=False)
     # Nothing that the program does later can undo it. A NaN is final; a layer's turn may be yet to come.
     is_final: bool = field(default=False, repr=False, compare=False)
+
+    def noticed_at(self, stack: Stack) -> Finding:
+        line = whole_line(stack.line)
+        return replace(self, surfaced=line, related=None if self.related == line else self.related)
+
+    def about(self, **changes: Any) -> Finding:
+        """A copy with these fields of its `Subject` changed."""
+        return replace(self, subject=replace(self.subject, **changes))
 
     def as_reason(self) -> Reason:
         return Reason(self.subject.weights, self.why, self.cause)

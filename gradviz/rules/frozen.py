@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..analysis.cuts import ancestry, cuts_above
+from ..analysis.cuts import cuts_above
 from ..analysis.naming import listed, quoted
-from ..analysis.numbers import is_floating
 from ..analysis.study import Study
-from ..record import NO_STACK, Failure, Leaf, Optimizer, Stack, Value, graph_of
+from ..record import NO_STACK, Failure, Leaf, Optimizer, Stack, Value
 from .catalogue import CHECKPOINT, GRAPH, REWRAP, Code, explains, watches
 from .finding import Finding
 
@@ -98,19 +97,9 @@ def never_required_grad(value: Value, roots: list[Value]) -> Finding:
     if "int" in str(value.dtype).removeprefix("torch.") and not value.lost_graph:
         why = f"{quoted(value)} holds whole numbers, which cannot have a gradient."
         fix = "If they are indices, ask about their embeddings. Else make them floats."
-        is_own_choice = value.stack.is_direct and not value.parents and not _is_index(value, roots)
-        cause = value.stack if is_own_choice else NO_STACK
-        return NOT_FLOATING(cause, why, related=value.line, roots=roots, fix=fix)
+        return NOT_FLOATING(NO_STACK, why, related=value.line, roots=roots, fix=fix)
     why = f"{quoted(value)} was made here without `requires_grad=True`. Autograd records nothing for it."
     return NOTHING_REQUIRES_GRAD(value.stack, why, roots=roots, marks={value: "does not require a gradient"})
-
-
-def _is_index(value: Value, roots: list[Value]) -> bool:
-    """Whether it looks up the rows of a weight, as in an embedding. Then it has to be whole numbers."""
-    layers = (v for v in graph_of(roots) if any(p.leaf and len(p.shape or ()) > 1 for p in v.parents))
-    return value in ancestry(
-        parent for layer in layers for parent in layer.parents if not is_floating(parent)
-    )
 
 
 def without_grad(value: Value, roots: list[Value]) -> Finding:

@@ -108,11 +108,3 @@ def fixed_argument(study: Study, failure: Failure) -> Finding | None:
     )
     fix = "If that tensor is not meant to learn from here, `detach()` it. Else write the operation out."
     return NO_DERIVATIVE(failure.stack, why, fix=fix)
-
-
-@explains("Legacy autograd function")
-def called_as_a_module(study: Study, failure: Failure) -> Finding | None:
-    fix = "Call `apply` on the class, and make `forward` and `backward` static methods."
-    return FUNCTION_BACKWARD(
-        failure.stack, "This line calls an instance of a Function.", fix=fix, band_aid=""
-    )

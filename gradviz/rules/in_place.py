@@ -161,6 +161,4 @@ def unnoticed_write(study: Study) -> Iterator[Finding]:
         where = "behind a checkpoint or a hook" if packed else "of this kind"
         ending = f"which used the new numbers. PyTorch misses a write {where}, so the gradient is wrong."
         finding = _overwritten(study, saver, operand, write, ending)
-        yield replace(
-            finding, band_aid=_SILENCE, subject=replace(finding.subject, roots=(saver,)), is_final=True
-        )
+        yield replace(finding, band_aid=_SILENCE, is_final=True).about(roots=(saver,))

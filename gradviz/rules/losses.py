@@ -33,7 +33,8 @@ def reaches_no_weight(study: Study) -> Iterator[Finding]:
                 f"{quoted(loss)} had no graph, and this line makes it a leaf. "
                 "Backward stops there and trains nothing."
             )
-            yield GRAPH_CUT(loss.leaf.switched, why, surfaced=backward.stack, roots=[loss])
+            fix = "Do not make it require a gradient. Backward then raises, and that error shows the cause."
+            yield GRAPH_CUT(loss.leaf.switched, why, surfaced=backward.stack, roots=[loss], fix=fix)
 
 
 @watches
@@ -125,5 +126,7 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
 def _differentiated_inputs(study: Study) -> set[Value]:
     """What the program has asked for a gradient of, through `inputs` or the `.grad` of its data."""
     named = (value for p in study.record.passes if not p.create_graph for value in p.inputs)
-    reached = leaves_of(root for backward in study.passes for root in backward.roots)
-    return {*named, *(x.value for x in reached if x.asked and not (x.parameter or x.is_trained))}
+    return {
+        *named,
+        *(x.value for x in leaves_of(study.losses) if x.asked and not (x.parameter or x.is_trained)),
+    }

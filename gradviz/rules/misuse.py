@@ -122,8 +122,7 @@ def inference_tensor(study: Study, failure: Failure) -> Finding | None:
             why=f"{why} Nor could a copy of it pass a gradient on to {listed(leaves)}.",
             fix="Compute it outside inference mode, with recording on.",
             band_aid="`.clone().requires_grad_()`: it ends the error, and no weight before it learns.",
-            subject=replace(finding.subject, weights=leaves),
-        )
+        ).about(weights=leaves)
     return finding
 
 

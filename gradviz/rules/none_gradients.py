@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..analysis.cuts import ancestry, is_recorded_gradient
 from ..analysis.naming import quoted
 from ..analysis.study import Study
 from ..analysis.unseen_lines import expects_none, flows_into
-from ..record import BackwardPass, EmptyRead, Failure, graph_of, leaves_of, whole_line
+from ..record import BackwardPass, EmptyRead, Failure, graph_of, leaves_of
 from .catalogue import GRAPH, GUARD, Code, explains, watches
 from .finding import Finding
 from .frozen import without_grad
@@ -82,11 +81,10 @@ def empty_grad(study: Study) -> Iterator[Finding]:
             v is value or v in value.parents or (leaf and v.leaf is leaf) for v in ancestry(last.roots)
         ):
             continue  # the loss has nothing to do with it, so None is the right answer
-        surfaced = whole_line(read.stack.line)
         if value.requires_grad and value not in graph_of(last.roots):
-            yield replace(why_unused(value, last), surfaced=surfaced)
+            yield why_unused(value, last).noticed_at(read.stack)
         elif not (value.requires_grad or leaf or value.lost_graph):
-            yield replace(without_grad(value, last.roots), surfaced=surfaced)
+            yield without_grad(value, last.roots).noticed_at(read.stack)
 
 
 @watches
@@ -97,4 +95,4 @@ def only_none_returned(study: Study) -> Iterator[Finding]:
         graph = graph_of(backward.roots)
         is_higher_order = any(map(is_recorded_gradient, graph))  # where None means zero
         if set(backward.inputs).isdisjoint(graph) and not is_higher_order:
-            yield replace(why_unused(backward.inputs[0], backward), surfaced=whole_line(backward.stack.line))
+            yield why_unused(backward.inputs[0], backward).noticed_at(backward.stack)

@@ -10,7 +10,7 @@ from ..analysis.naming import listed, quoted, shape_text
 from ..analysis.numbers import backward_origins, forward_origins, has_pole, where_cast
 from ..analysis.study import Study
 from ..analysis.training_history import FirstNotFinite
-from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of, whole_line
+from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of
 from .catalogue import NUMBERS, Code, explains, watches
 from .finding import Finding
 
@@ -31,13 +31,10 @@ _BLOWN_UP = 1e3  # times the first size
 def not_finite(study: Study) -> Iterator[Finding]:
     """Only the first NaN is explained. Everything after it is a consequence."""
     if (first := study.training.first_not_finite) and (finding := _explain(study, first)):
-        backward = first.backward
         # A NaN in the loss can also come back as zeros, as through `abs`.
         weights = study.with_fate("not-finite") or study.with_fate("zero")
-        subject = replace(finding.subject, roots=tuple(backward.roots), weights=tuple(weights))
-        surfaced = whole_line(backward.stack.line)
-        related = None if finding.related == surfaced else finding.related
-        yield replace(finding, surfaced=surfaced, related=related, subject=subject, is_final=True)
+        finding = replace(finding, is_final=True).noticed_at(first.backward.stack)
+        yield finding.about(roots=tuple(first.backward.roots), weights=tuple(weights))
 
 
 def _explain(study: Study, first: FirstNotFinite) -> Finding | None:
@@ -71,7 +68,8 @@ def _explain(study: Study, first: FirstNotFinite) -> Finding | None:
 def _has_diverged(first: BeforeBackward | None, now: BeforeBackward | None) -> bool:
     if first is None or now is None:
         return False
-    by_weights = now.largest_weight > _BLOWN_UP * max(first.largest_weight, 1)
+    # Weights that jump straight to infinity have met a division by zero, as with Adam in float16.
+    by_weights = math.inf > now.largest_weight > _BLOWN_UP * max(first.largest_weight, 1)
     return by_weights or math.inf > abs(now.loss) > _BLOWN_UP**3 * max(abs(first.loss), 1)
 
 

@@ -12,7 +12,7 @@ from ..analysis.naming import listed
 from ..analysis.study import Study
 from ..analysis.terms import is_sum
 from ..analysis.unseen_lines import where_listed, where_made
-from ..record import NO_STACK, Failure, Leaf, Line, Optimizer, Stack, Value, graph_of, leaves_of
+from ..record import NO_STACK, Failure, Leaf, Line, Stack, Value, graph_of, leaves_of
 from .catalogue import RATE, SILENT, Code, explains, watches
 from .finding import Finding
 from .frozen import all_frozen
@@ -57,21 +57,6 @@ def is_kept_fixed(study: Study, leaves: list[Leaf]) -> bool:
     return all(leaf.overwritten or study.is_in_eval_mode(leaf) for leaf in leaves)
 
 
-def explain_left_out(
-    how: How, leaves: list[Leaf], cause: Stack, optimizer: Optimizer, loss: list[Value]
-) -> Finding:
-    why, fix = how.value
-    return NOT_OPTIMIZED(
-        cause,
-        f"{why} So no optimizer updates {listed(leaves)}.",
-        related=optimizer.stack.line,
-        weights=leaves,
-        roots=loss,
-        marks={leaf.value: "no optimizer holds it" for leaf in leaves},
-        fix=fix,
-    )
-
-
 @watches
 def not_optimized(study: Study) -> Iterator[Finding]:
     reached = (*study.with_fate("not-optimized"), *study.with_fate("zero"))
@@ -89,7 +74,16 @@ def not_optimized(study: Study) -> Iterator[Finding]:
             faults.setdefault((how, cause.line), (cause, []))[1].append(leaf)
     for (how, _), (cause, leaves) in faults.items():
         if any(study.fates[leaf] != "zero" for leaf in leaves):
-            yield explain_left_out(how, leaves, cause, training.optimizer, training.losses[:1])
+            why, fix = how.value
+            yield NOT_OPTIMIZED(
+                cause,
+                f"{why} So no optimizer updates {listed(leaves)}.",
+                related=training.optimizer.stack.line,
+                weights=leaves,
+                roots=study.losses[:1],
+                marks={leaf.value: "no optimizer holds it" for leaf in leaves},
+                fix=fix,
+            )
 
 
 class _Training:
@@ -97,7 +91,6 @@ class _Training:
 
     def __init__(self, study: Study, held: set[Leaf]) -> None:
         self.study = study
-        self.losses = [root for backward in study.passes for root in backward.roots]
         self.models = {leaf.model for leaf in held} - {None}
         optimizers = sorted(
             {x.optimizer for x in held if x.optimizer}, key=lambda optimizer: optimizer.serial
@@ -107,7 +100,7 @@ class _Training:
 
         self.uses: dict[Leaf | None, list[Value]] = defaultdict(list)  # the operations that take each leaf
         from_held: set[Value] = set()
-        for value in sorted(graph_of(self.losses), key=lambda value: value.serial):
+        for value in sorted(graph_of(study.losses), key=lambda value: value.serial):
             for parent in value.parents:
                 self.uses[parent.leaf].append(value)
                 if parent in from_held or parent.leaf in held:
@@ -119,7 +112,7 @@ class _Training:
 
     def how_left_out(self, leaf: Leaf) -> tuple[How, Stack] | None:
         """With the line at fault. None if the weight is probably meant to stay as it is."""
-        made, uses, step = leaf.value.stack, self.uses[leaf], self.losses[0].step
+        made, uses, step = leaf.value.stack, self.uses[leaf], self.study.losses[0].step
         is_in_model = leaf.model in self.models
         if not (leaf.parameter or leaf.module):
             return (How.BARE, made) if self._is_coefficient(leaf) else None
@@ -127,11 +120,8 @@ class _Training:
             return How.REMADE, made
         if self.study.history_of(leaf).passes < 2 or not uses:
             return None
-        in_list = (
-            next((module for module in leaf.module.path if module.unregistered), None)
-            if leaf.module
-            else None
-        )
+        modules = leaf.module.path if leaf.module else []
+        in_list = next((module for module in modules if module.unregistered), None)
         if in_list and is_in_model and in_list.training:
             return How.LISTED, where_listed(in_list, made)
         if not leaf.parameter:
@@ -139,7 +129,7 @@ class _Training:
         if not leaf.module and len(uses) == 1 and uses[0].step < step - 1:
             return How.COPIED, uses[0].stack
         if made.line and leaf.value.serial > self.newest.serial and (is_in_model or self.has_idle):
-            return How.LATE, where_made(made)
+            return How.LATE, where_made(made, self.study.passes[0])
         if self.has_idle:
             return How.OTHERS, self.optimizer.stack
         if is_in_model and leaf.switched.line:
@@ -147,7 +137,7 @@ class _Training:
         only_makes_targets = leaf.module and not is_in_model and leaf.model not in self.joined_models
         if only_makes_targets or made.library_line or is_kept_fixed(self.study, [leaf]):
             return None
-        return How.LEFT_OUT, self.optimizer.stack
+        return (How.LEFT_OUT, self.optimizer.stack) if leaf.module else (How.BARE, made)
 
     def _is_coefficient(self, leaf: Leaf) -> bool:
         """Tell a bare tensor that is meant to learn from data that only happens to require a gradient.
@@ -170,7 +160,7 @@ class _Training:
 def made_for_each_step(study: Study) -> Iterator[Finding]:
     """Fresh random weights get one update each. A copy of trained ones, as in meta-learning, is meant."""
     by_line: dict[Line | None, list[Leaf]] = defaultdict(list)
-    for leaf in study.weights:
+    for leaf in study.weights if study.passes else ():
         if leaf.module and leaf.last_update and not (leaf.overwritten or leaf.filled_from):
             by_line[leaf.value.line].append(leaf)
     for leaves in by_line.values():
@@ -178,7 +168,9 @@ def made_for_each_step(study: Study) -> Iterator[Finding]:
         if is_brief and len({leaf.value.step for leaf in leaves}) >= PATIENCE:
             why = "This line makes new weights for every step, so each step's progress is thrown away."
             fix = "Make the model and its optimizer once, before the loop."
-            yield NOT_OPTIMIZED(where_made(leaves[0].value.stack), why, fix=fix, is_final=True)
+            yield NOT_OPTIMIZED(
+                where_made(leaves[0].value.stack, study.passes[0]), why, fix=fix, is_final=True
+            )
 
 
 @explains("empty parameter list")

@@ -17,7 +17,6 @@ from .frozen import all_frozen
 from .loops import CLEARED_EARLY
 from .no_gradient import WEIGHT_UNUSED, explain_gap
 from .non_leaf import STALE_COPY
-from .not_optimized import How, explain_left_out
 
 CLIPPED_WHILE_SCALED = Code(
     "clipped-while-scaled",
@@ -100,9 +99,6 @@ def _why_no_gradient(study: Study, failure: Failure, held: list[Leaf]) -> Findin
         return explain_gap(study, gap, gap.leaves)
     if not (optimizer := held[0].optimizer):
         return None
-    outside = (leaf for leaf in study.with_fate("not-optimized") if leaf.parameter and not leaf.optimizer)
-    if late := [leaf for leaf in outside if leaf.value.serial > optimizer.serial]:
-        return explain_left_out(How.LATE, late, late[0].value.stack, optimizer, study.last_loss)
     why = f"No backward pass has reached {listed(held)}, which this optimizer holds."
     if study.passes:
         return WEIGHT_UNUSED(

@@ -130,11 +130,10 @@ def test_clearing_one_layer_before_the_step_freezes_it(spelling):
 
 
 @spelled("torch.tensor([1, 2, 3])", "torch.as_tensor([1, 2, 3])", "torch.arange(3)")
-def test_whole_numbers_are_at_fault_unless_they_are_indices(spelling):
-    start = f"counts = {spelling}  # cause\n"
-    assert_names_cause(start + "grad(model(counts.float()).sum(), counts)", "not-floating-point")
-    (finding,) = execute(start + "grad(nn.Embedding(4, 2)(counts).sum(), counts)").run.findings
+def test_whole_numbers_may_be_indices_so_their_line_is_only_mentioned(spelling):
+    (finding,) = execute(f"counts = {spelling}\ngrad(model(counts.float()).sum(), counts)").run.findings
     assert (finding.code, finding.cause) == ("not-floating-point", None)
+    assert spelling in finding.related.text
 
 
 @spelled("state.zero_()", "state.copy_(torch.zeros(8, 4))")

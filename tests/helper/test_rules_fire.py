@@ -408,9 +408,44 @@ FORMS = {
             losses.append(loss)  # cause
         np.asarray(losses)
     """,
-    "not-floating-point/a gradient for whole numbers": """
-        counts = torch.tensor([1, 2, 3])  # cause
-        grad(model(counts.float()).sum(), counts)
+    "weight-not-optimized/a model from a function, made again": """
+        def build():
+            return nn.Linear(3, 1)
+        model = build()  # cause
+        for _ in range(3):
+            model.zero_grad()
+            train(mse(model(x), y))
+    """,
+    "weight-not-optimized/parameters in a plain list": """
+        model.scales = [nn.Parameter(torch.ones(1))]  # cause
+        for _ in range(3):
+            train(mse(model(x) * model.scales[0], y))
+    """,
+    "loss-not-scalar/complex": """
+        loss = (model(x) * 1j).mean()  # cause
+        loss.backward()
+    """,
+    "grad-is-none/gradients that are only returned": """
+        for _ in range(3):
+            grad(mse(model(x), y), list(model.parameters()))  # cause
+            optimizer.step()
+    """,
+    "nothing-requires-grad/a constant for an empty batch": """
+        for size in (8, 8, 0):
+            loss = mse(model(x), y) if size else torch.tensor(0.0)  # cause
+            train(loss)
+    """,
+    "graph-cut/the loss of a frozen model is made a leaf": """
+        loss = mse(model.requires_grad_(False)(x), y)
+        loss.requires_grad_()  # cause
+        loss.backward()
+    """,
+    "non-leaf-misused/a result assigned to a parameter": "model[0].weight = model[0].weight * 2  # cause",
+    "gradient-not-finite/Adam in float16 jumps to infinity, which is no divergence": """
+        model.half()  # cause
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            train(1e-3 * mse(model(x.half()), y.half()))
     """,
     "weight-unused/a returned result is dropped": """
         def refine(rows):
@@ -463,9 +498,9 @@ FORMS = {
         output = Double.apply(model(x))  # cause
         train(output.sum())
     """,
-    "weight-not-optimized/a replaced head under a scaler": """
-        model[0].requires_grad_(False)
-        model[2] = nn.Linear(4, 1)  # cause
+    "weight-unused/a replaced head under a scaler": """
+        optimizer = torch.optim.SGD(model[2].parameters())  # cause
+        model[2] = nn.Linear(4, 1)
         scaler = torch.amp.GradScaler("cpu")
         scaler.scale(mse(model(x), y)).backward()
         scaler.step(optimizer)

@@ -38,6 +38,8 @@ LIGHTNING, IN_PLACE, SILENT, CLINIC = "07-lightning", "08-in-place", "09-nothing
 NUMBERS, PRECISION = "12-nan-and-vanishing", "13-mixed-precision"
 FUNCTIONS, PROCESSES = "14-your-own-backward", "15-two-processes"
 
+UPDATE_IN_PLACE = "Update the leaf in place under `torch.no_grad()`: `w -= lr * w.grad`."
+
 # Band-aids that several codes warn against.
 REWRAP = (
     "Setting `requires_grad=True` on the result: that starts a new graph, and the weights still get nothing."

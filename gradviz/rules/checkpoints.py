@@ -44,6 +44,10 @@ def _stopped_at(failure: Failure, candidates: list[Value]) -> Value | None:
     return max(waiting or candidates, key=lambda value: value.serial, default=None)
 
 
+def _reentrant_outputs(failure: Failure) -> list[Value]:
+    return [value for value in functions_of(failure) if value.function and value.function.is_checkpoint]
+
+
 @explains("does not require grad")
 def frozen_weight(study: Study, failure: Failure) -> Finding | None:
     frozen = [value for value in failure.nested_inputs if not value.requires_grad]
@@ -56,11 +60,8 @@ def frozen_weight(study: Study, failure: Failure) -> Finding | None:
         f"The backward of {f'`{output.op}`' if output else 'a Function'} asks `autograd.grad` about {names}. "
         "It refuses a tensor that does not require a gradient."
     )
-    cause = (
-        failure.nested_stack
-        if failure.nested_stack.line
-        else stack._replace(library_line=failure.nested_stack.library_line)
-    )
+    inner = failure.nested_stack
+    cause = inner if inner.line else stack._replace(library_line=inner.library_line)
     marks = dict.fromkeys((value for value in frozen if value.leaf), "differentiated although frozen")
     marks |= {output: "its backward raised"} if output else {}
     return FROZEN_WEIGHT(cause, why, related=stack.line, marks=marks)
@@ -85,9 +86,7 @@ def differs(study: Study, failure: Failure) -> Finding | None:
 
 @explains("incompatible with .grad()", "not compatible with .grad()")
 def with_grad(study: Study, failure: Failure) -> Finding | None:
-    output = _stopped_at(
-        failure, [v for v in functions_of(failure) if v.function and v.function.is_checkpoint]
-    )
+    output = _stopped_at(failure, _reentrant_outputs(failure))
     why = (
         "This checkpoint is reentrant: it runs a whole backward pass of its own. "
         "That cannot serve `autograd.grad` or `inputs=`, which ask for some gradients only."
@@ -101,7 +100,7 @@ def captured_tensor(study: Study, failure: Failure) -> Finding | None:
     """A reentrant checkpoint's own backward stops only at its arguments, and frees whatever else it meets."""
     if any(value.freed_by for value in graph_of(failure.roots)):
         return None
-    outputs = [value for value in functions_of(failure) if value.function and value.function.is_checkpoint]
+    outputs = _reentrant_outputs(failure)
     arguments = {(output.function, parent) for output in outputs for parent in output.parents}
     by_function = {output.function: output for output in outputs}
     captures = [
@@ -128,13 +127,12 @@ def captured_tensor(study: Study, failure: Failure) -> Finding | None:
 
 @explains("ready only once")
 def ready_twice(study: Study, failure: Failure) -> Finding | None:
-    users: dict[Value, set[Call | None]] = {}
+    users: dict[Value, set[Call | None]] = {}  # of each weight; None is outside any checkpoint
     for value in graph_of(failure.roots):
-        for parent in filter(lambda parent: parent.leaf and parent.requires_grad, value.parents):
-            if not value.function:
-                users.setdefault(parent, set()).add(
-                    value.inside if value.inside and value.inside.is_checkpoint else None
-                )
+        checkpoint = value.inside if value.inside and value.inside.is_checkpoint else None
+        for parent in value.parents:
+            if parent.leaf and parent.requires_grad and not value.function:
+                users.setdefault(parent, set()).add(checkpoint)
     shared = [weight for weight, calls in users.items() if len(calls) > 1]
     hidden = shared or [weight for weight, calls in users.items() if None not in calls]
     if not hidden:

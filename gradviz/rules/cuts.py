@@ -123,7 +123,6 @@ def _recording_off(cut: Value, source: str) -> Finding:
 
 def _unrecorded_function(call: Call) -> Finding:
     kind = "this reentrant checkpoint" if call.is_checkpoint else f"`{call.kind}`"
-    fix: str | None
     if call.input_requires_grad:
         why = (
             f"Only the tensors that {kind} returns, alone or in a tuple, get a graph. "
@@ -136,8 +135,8 @@ def _unrecorded_function(call: Call) -> Finding:
             "so its output has no graph, whatever weights are inside."
         )
         fix = "Pass the weights to `apply` too."
-    if call.is_checkpoint and (library_line := call.stack.library_line):
-        fix = f"Pass `use_reentrant=False` where you switch on checkpointing in `{library_line.package}`."
-    elif call.is_checkpoint:
-        fix = None
+    if call.is_checkpoint:
+        fix = NO_INPUT_GRAD.fix
+        if library_line := call.stack.library_line:
+            fix = f"Pass `use_reentrant=False` where you switch on checkpointing in `{library_line.package}`."
     return NO_INPUT_GRAD(call.stack, why, fix=fix)

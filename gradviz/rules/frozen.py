@@ -9,7 +9,7 @@ from ..analysis.cuts import cuts_above
 from ..analysis.naming import listed, quoted
 from ..analysis.study import Study
 from ..record import NO_STACK, Failure, Leaf, Optimizer, Stack, Value
-from .catalogue import CHECKPOINT, GRAPH, REWRAP, Code, explains, watches
+from .catalogue import CHECKPOINT, GRAPH, REWRAP, UPDATE_IN_PLACE, Code, explains, watches
 from .finding import Finding
 
 NOTHING_REQUIRES_GRAD = Code(
@@ -115,6 +115,5 @@ def without_grad(value: Value, roots: list[Value]) -> Finding:
             f"This update makes a new {quoted(value)}, which no longer requires a gradient. "
             "The leaf is left behind."
         )
-        fix = "Update the leaf in place under `torch.no_grad()`: `w -= lr * w.grad`."
-        return NOTHING_REQUIRES_GRAD(value.stack, why, roots=[value], fix=fix)
+        return NOTHING_REQUIRES_GRAD(value.stack, why, roots=[value], fix=UPDATE_IN_PLACE)
     return never_required_grad(value, roots)

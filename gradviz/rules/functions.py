@@ -82,22 +82,13 @@ def no_derivative(study: Study, failure: Failure) -> Finding | None:
         return None
     value = max(found, key=lambda value: value.serial)
     why = f"PyTorch has no derivative of `{named[1]}`, which this line needs."
-    marks = {value: "no derivative"}
+    fix = lesson = None
     if named[2]:
         why = "This line ran a cuDNN RNN in evaluation mode, where it keeps nothing for backward."
-        return NO_DERIVATIVE(
-            value.stack,
-            why,
-            marks=marks,
-            fix="Run it under `torch.backends.cudnn.flags(enabled=False)`.",
-            lesson=LIGHTNING,
-        )
-    fix = (
-        "Run it under `sdpa_kernel(SDPBackend.MATH)`, from `torch.nn.attention`."
-        if "attention" in wanted
-        else None
-    )
-    return NO_DERIVATIVE(value.stack, why, marks=marks, fix=fix)
+        fix, lesson = "Run it under `torch.backends.cudnn.flags(enabled=False)`.", LIGHTNING
+    elif "attention" in wanted:
+        fix = "Run it under `sdpa_kernel(SDPBackend.MATH)`, from `torch.nn.attention`."
+    return NO_DERIVATIVE(value.stack, why, marks={value: "no derivative"}, fix=fix, lesson=lesson)
 
 
 @explains("is not differentiable with respect to argument")
@@ -108,3 +99,11 @@ def fixed_argument(study: Study, failure: Failure) -> Finding | None:
     )
     fix = "If that tensor is not meant to learn from here, `detach()` it. Else write the operation out."
     return NO_DERIVATIVE(failure.stack, why, fix=fix)
+
+
+@explains("Legacy autograd function")
+def called_as_a_module(study: Study, failure: Failure) -> Finding | None:
+    fix = "Call `apply` on the class, and make `forward` and `backward` static methods."
+    return FUNCTION_BACKWARD(
+        failure.stack, "This line calls an instance of a Function.", fix=fix, band_aid=""
+    )

@@ -86,11 +86,9 @@ def never_stepped(study: Study) -> Iterator[Finding]:
         has_waited = history.passes >= _LONG_ACCUMULATION and not (first.last_update or first.asked)
         has_ended = study.is_over and history.cleared and history.passes >= _LONG_ACCUMULATION / 2
         if first.last_pass and (is_wasted or has_waited or has_ended):
-            times = (
-                f"{history.wasted:,} more times since their last update"
-                if history.update
-                else f"{history.passes:,} times"
-            )
+            times = f"{history.passes:,} times"
+            if history.update:
+                times = f"{history.wasted:,} more times since their last update"
             why = f"Backward has reached {listed(leaves)} {times}. Their optimizer took no step."
             backward = history.cleared[0].backward if history.cleared and is_wasted else first.last_pass
             yield NEVER_STEPPED(backward.stack, why, related=optimizer.stack.line, weights=leaves)

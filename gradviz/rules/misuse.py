@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -43,7 +42,7 @@ INFERENCE_TENSOR = Code(
 
 @explains("only for scalar outputs")
 def not_scalar(study: Study, failure: Failure) -> Finding | None:
-    root = next((root for root in failure.roots if math.prod(root.shape or ()) != 1), None)
+    root = next((root for root in failure.roots if not is_one_number(root)), None)
     if not failure.backward or not root:
         return None
     why = (
@@ -54,9 +53,8 @@ def not_scalar(study: Study, failure: Failure) -> Finding | None:
         fix = "Differentiate the sum, or pass `grad_outputs=torch.ones_like(...)`, which is the same."
         return NOT_SCALAR(failure.stack, why, related=root.line, marks={root: "not a scalar"}, fix=fix)
     terms = root.parents if root.saves is Saves.NOTHING else ()  # of a sum
-    if any(term.shape == () for term in terms) and (
-        term := next((t for t in terms if t.shape and t.line), None)
-    ):
+    term = next((term for term in terms if term.shape and term.line), None)
+    if term and any(other.shape == () for other in terms):
         why = (
             f"{quoted(term)} has shape {shape_text(term.shape)}, and so has the sum {quoted(root)}. "
             "Backward starts from one number."

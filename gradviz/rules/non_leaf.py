@@ -8,7 +8,7 @@ from ..analysis.kept_graphs import is_growing
 from ..analysis.naming import listed, quoted
 from ..analysis.study import Study
 from ..record import EmptyRead, Failure, Value, graph_of, leaves_of
-from .catalogue import GUARD, NON_LEAF, RETAIN, Code, explains, watches
+from .catalogue import GUARD, NON_LEAF, RETAIN, UPDATE_IN_PLACE, Code, explains, watches
 from .finding import Finding
 
 OPTIMIZED = Code(
@@ -87,9 +87,8 @@ def grad_not_kept(read: EmptyRead) -> Finding:
     """The program read the `.grad` of a result."""
     value = read.owner
     why = f"{_is_not_a_leaf(value)} Backward passes through it, and leaves its `.grad` as `None`."
-    marks, fix = {value: "not a leaf: .grad stays None"}, None
-    if value.from_gradient:  # it was made by an update such as `w = w - lr * w.grad`
-        fix = "Update the leaf in place under `torch.no_grad()`: `w -= lr * w.grad`."
+    marks = {value: "not a leaf: .grad stays None"}
+    fix = UPDATE_IN_PLACE if value.from_gradient else None  # an update such as `w = w - lr * w.grad` made it
     return NON_LEAF_GRAD(
         value.stack, why, surfaced=read.stack, roots=[value], marks=marks, fix=fix, is_final=True
     )

@@ -76,9 +76,8 @@ def nothing_to_unscale(study: Study, failure: Failure) -> Finding | None:
         )
         fix = "If they are meant to sit out some steps, skip their optimizer then."
         return SCALER_MISUSED(failure.stack, why, fix=fix)
-    if write := next(
-        (leaf.gradient_changed for leaf in held if leaf.last_pass and leaf.gradient_changed), None
-    ):
+    writes = (leaf.gradient_changed for leaf in held if leaf.last_pass)
+    if write := next(filter(None, writes), None):
         why = (
             f"This line clears the gradients of {listed(held)} after backward. "
             "The scaler then finds none to check."

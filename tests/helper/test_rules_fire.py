@@ -421,10 +421,6 @@ FORMS = {
         for _ in range(3):
             train(mse(model(x) * model.scales[0], y))
     """,
-    "loss-not-scalar/complex": """
-        loss = (model(x) * 1j).mean()  # cause
-        loss.backward()
-    """,
     "grad-is-none/gradients that are only returned": """
         for _ in range(3):
             grad(mse(model(x), y), list(model.parameters()))  # cause

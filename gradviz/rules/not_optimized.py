@@ -12,7 +12,7 @@ from ..analysis.naming import listed
 from ..analysis.study import Study
 from ..analysis.terms import is_sum
 from ..analysis.unseen_lines import where_listed, where_made
-from ..record import NO_STACK, Failure, Leaf, Line, Stack, Value, graph_of, leaves_of
+from ..record import NO_STACK, Failure, Leaf, Line, Optimizer, Stack, Value, graph_of, leaves_of
 from .catalogue import RATE, SILENT, Code, explains, watches
 from .finding import Finding
 from .frozen import all_frozen
@@ -57,6 +57,21 @@ def is_kept_fixed(study: Study, leaves: list[Leaf]) -> bool:
     return all(leaf.overwritten or study.is_in_eval_mode(leaf) for leaf in leaves)
 
 
+def explain_left_out(
+    how: How, leaves: list[Leaf], cause: Stack, optimizer: Optimizer, loss: list[Value]
+) -> Finding:
+    why, fix = how.value
+    return NOT_OPTIMIZED(
+        cause,
+        f"{why} So no optimizer updates {listed(leaves)}.",
+        related=optimizer.stack.line,
+        weights=leaves,
+        roots=loss,
+        marks={leaf.value: "no optimizer holds it" for leaf in leaves},
+        fix=fix,
+    )
+
+
 @watches
 def not_optimized(study: Study) -> Iterator[Finding]:
     reached = (*study.with_fate("not-optimized"), *study.with_fate("zero"))
@@ -74,16 +89,7 @@ def not_optimized(study: Study) -> Iterator[Finding]:
             faults.setdefault((how, cause.line), (cause, []))[1].append(leaf)
     for (how, _), (cause, leaves) in faults.items():
         if any(study.fates[leaf] != "zero" for leaf in leaves):
-            why, fix = how.value
-            yield NOT_OPTIMIZED(
-                cause,
-                f"{why} So no optimizer updates {listed(leaves)}.",
-                related=training.optimizer.stack.line,
-                weights=leaves,
-                roots=study.losses[:1],
-                marks={leaf.value: "no optimizer holds it" for leaf in leaves},
-                fix=fix,
-            )
+            yield explain_left_out(how, leaves, cause, training.optimizer, study.losses[:1])
 
 
 class _Training:

@@ -9,7 +9,7 @@ from ..analysis.gaps import GapKind, gaps
 from ..analysis.naming import listed
 from ..analysis.numbers import where_cast
 from ..analysis.study import Study
-from ..analysis.unseen_lines import where_autocast_is_entered
+from ..analysis.unseen_lines import where_autocast_is_entered, where_made
 from ..record import Failure, Leaf
 from .catalogue import PRECISION, Code, explains, watches
 from .finding import Finding
@@ -17,6 +17,7 @@ from .frozen import all_frozen
 from .loops import CLEARED_EARLY
 from .no_gradient import WEIGHT_UNUSED, explain_gap
 from .non_leaf import STALE_COPY
+from .not_optimized import How, explain_left_out
 
 CLIPPED_WHILE_SCALED = Code(
     "clipped-while-scaled",
@@ -98,6 +99,10 @@ def _why_no_gradient(study: Study, failure: Failure, held: list[Leaf]) -> Findin
         return explain_gap(study, gap, gap.leaves)
     if not (optimizer := held[0].optimizer):
         return None
+    outside = (leaf for leaf in study.with_fate("not-optimized") if leaf.parameter and not leaf.optimizer)
+    if study.passes and (late := [leaf for leaf in outside if leaf.value.serial > optimizer.serial]):
+        made = where_made(late[0].value.stack, study.passes[0])
+        return explain_left_out(How.LATE, late, made, optimizer, study.last_loss)
     why = f"No backward pass has reached {listed(held)}, which this optimizer holds."
     if study.passes:
         return WEIGHT_UNUSED(

@@ -494,9 +494,9 @@ FORMS = {
         output = Double.apply(model(x))  # cause
         train(output.sum())
     """,
-    "weight-unused/a replaced head under a scaler": """
-        optimizer = torch.optim.SGD(model[2].parameters())  # cause
-        model[2] = nn.Linear(4, 1)
+    "weight-not-optimized/a replaced head under a scaler": """
+        model[0].requires_grad_(False)
+        model[2] = nn.Linear(4, 1)  # cause
         scaler = torch.amp.GradScaler("cpu")
         scaler.scale(mse(model(x), y)).backward()
         scaler.step(optimizer)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from ..analysis.naming import listed
 from ..analysis.study import Study
-from ..analysis.unseen_lines import call_without_brackets
 from ..record import NO_STACK, Leaf, Optimizer
 from .catalogue import RATE, SILENT, Code, watches
 from .finding import Finding, Reason
@@ -22,14 +21,14 @@ CLEARED_EARLY = Code(
 NEVER_STEPPED = Code(
     "never-stepped",
     lesson=SILENT,
-    fix="Call `optimizer.step()` after `backward()`.",
+    fix="Call their optimizer's `step()` after `backward()`.",
     band_aid=RATE,
     supersedes=("gradients-not-cleared",),
 )
 NOT_CLEARED = Code(
     "gradients-not-cleared",
     lesson=SILENT,
-    fix="Call `zero_grad()` once for each update.",
+    fix="Call their optimizer's `zero_grad()` once for each update.",
     band_aid="Lowering the learning rate or clipping: the sum stays.",
     supersedes=("gradient-not-finite", "zero-gradient"),
 )
@@ -87,15 +86,12 @@ def never_stepped(study: Study) -> Iterator[Finding]:
         has_waited = history.passes >= _LONG_ACCUMULATION and not (first.last_update or first.asked)
         has_ended = study.is_over and history.cleared and history.passes >= _LONG_ACCUMULATION / 2
         if first.last_pass and (is_wasted or has_waited or has_ended):
-            times = (
-                f"{history.wasted:,} more times since their last update"
-                if history.update
-                else f"{history.passes:,} times"
-            )
+            times = f"{history.passes:,} times"
+            if history.update:
+                times = f"{history.wasted:,} more times since their last update"
             why = f"Backward has reached {listed(leaves)} {times}. Their optimizer took no step."
             backward = history.cleared[0].backward if history.cleared and is_wasted else first.last_pass
-            cause = call_without_brackets(backward.stack, "step") or backward.stack
-            yield NEVER_STEPPED(cause, why, related=optimizer.stack.line, weights=leaves)
+            yield NEVER_STEPPED(backward.stack, why, related=optimizer.stack.line, weights=leaves)
 
 
 @watches
@@ -129,9 +125,8 @@ def not_cleared(study: Study) -> Iterator[Finding]:
             f"Backward adds to `.grad`, and nothing clears it between updates of {listed(stale)}. "
             "So each update applies the earlier gradients again."
         )
-        cause = call_without_brackets(backward.stack, "zero_grad") or backward.stack
         fix = None if stale[0].optimizer else "Clear each gradient after its update: `w.grad.zero_()`."
-        yield NOT_CLEARED(cause, why, surfaced=update.stack, fix=fix, is_final=True)
+        yield NOT_CLEARED(backward.stack, why, surfaced=update.stack, fix=fix, is_final=True)
     elif mixed:
         other, own = study.history_of(mixed[0]).leftovers[-1]
         why = (

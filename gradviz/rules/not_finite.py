@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..analysis.naming import listed, quoted, shape_text
-from ..analysis.numbers import backward_origins, forward_origins, where_cast
+from ..analysis.numbers import backward_origins, forward_origins, has_pole, where_cast
 from ..analysis.study import Study
 from ..analysis.training_history import FirstNotFinite
-from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of, whole_line
-from ..record.operations import SINGULAR
+from ..record import NO_STACK, BeforeBackward, Failure, Stack, Value, leaves_of
 from .catalogue import NUMBERS, Code, explains, watches
 from .finding import Finding
 
@@ -32,13 +31,10 @@ _BLOWN_UP = 1e3  # times the first size
 def not_finite(study: Study) -> Iterator[Finding]:
     """Only the first NaN is explained. Everything after it is a consequence."""
     if (first := study.training.first_not_finite) and (finding := _explain(study, first)):
-        backward = first.backward
         # A NaN in the loss can also come back as zeros, as through `abs`.
         weights = study.with_fate("not-finite") or study.with_fate("zero")
-        subject = replace(finding.subject, roots=tuple(backward.roots), weights=tuple(weights))
-        surfaced = whole_line(backward.stack.line)
-        related = None if finding.related == surfaced else finding.related
-        yield replace(finding, surfaced=surfaced, related=related, subject=subject, is_final=True)
+        finding = replace(finding, is_final=True).noticed_at(first.backward.stack)
+        yield finding.about(roots=tuple(first.backward.roots), weights=tuple(weights))
 
 
 def _explain(study: Study, first: FirstNotFinite) -> Finding | None:
@@ -72,7 +68,8 @@ def _explain(study: Study, first: FirstNotFinite) -> Finding | None:
 def _has_diverged(first: BeforeBackward | None, now: BeforeBackward | None) -> bool:
     if first is None or now is None:
         return False
-    by_weights = now.largest_weight > _BLOWN_UP * max(first.largest_weight, 1)
+    # Weights that jump straight to infinity have met a division by zero, as with Adam in float16.
+    by_weights = math.inf > now.largest_weight > _BLOWN_UP * max(first.largest_weight, 1)
     return by_weights or math.inf > abs(now.loss) > _BLOWN_UP**3 * max(abs(first.loss), 1)
 
 
@@ -83,7 +80,7 @@ def _is_one_line(values: list[Value]) -> bool:
 def _in_backward(origins: list[Value], when: str) -> Finding:
     origin, fix = origins[0], None
     why = f"{when} A finite gradient went back into `{origin.op}`, and came out as NaN or infinity."
-    if origin.op.rstrip("_") not in SINGULAR:
+    if not has_pole(origin):
         fix = (
             "Look at what this operation is given at that step: its slope overflows there, or does not exist."
         )
@@ -118,7 +115,9 @@ def _in_forward(first: FirstNotFinite, contents: Mapping[Value, str], when: str)
         return finding(seen.stack, f"{name} holds {state} from the start.", fix)
     why = f"{name} is the earliest result in memory that holds {state}."
     if not _is_one_line(origins):
-        return finding(NO_STACK, why, "Check `isfinite()` on what that line is given, and on your data.")
+        return finding(
+            NO_STACK, why, "Check `isfinite()` on what that result is computed from, and on your data."
+        )
     if short := next(filter(_has_too_few_numbers, origins), None):
         why += (
             f" On this line, `{short.op}` was given a tensor of shape {shape_text(short.parents[0].shape)}."
@@ -126,9 +125,8 @@ def _in_forward(first: FirstNotFinite, contents: Mapping[Value, str], when: str)
         fix = "If that is too few numbers for it, skip such a batch. If not, check the rest of this line."
         return finding(short.stack, why, fix)
     operations = " or ".join(dict.fromkeys(f"`{value.op}`" for value in origins))
-    return finding(
-        origins[0].stack, f"{why} It comes from {operations} on this line.", _forward_fix(origins[0])
-    )
+    origin = max(origins, key=has_pole)
+    return finding(origin.stack, f"{why} It comes from {operations} on this line.", _forward_fix(origin))
 
 
 def _has_too_few_numbers(value: Value) -> bool:
@@ -141,12 +139,12 @@ def _has_too_few_numbers(value: Value) -> bool:
 def _forward_fix(origin: Value) -> str:
     if origin.op.endswith("softmax"):
         return "Leave at least one entry of each row unmasked, and keep the scores finite."
-    if origin.op.rstrip("_") in SINGULAR:
+    if has_pole(origin):
         return (
             "Look at what it is given at that step. If such numbers are wrong, mend what makes them. "
             "If they can occur, clamp or mask them before this operation."
         )
-    return "Check what it is given: a mean over nothing is NaN, and a number too large is infinite."
+    return "Check what it is given: for NaN, for nothing to average, and for numbers that it cannot take."
 
 
 @explains("returned nan values")

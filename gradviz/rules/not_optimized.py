@@ -77,8 +77,9 @@ def not_optimized(study: Study) -> Iterator[Finding]:
     reached = (*study.with_fate("not-optimized"), *study.with_fate("zero"))
     outside = sorted((leaf for leaf in reached if not leaf.is_trained), key=lambda leaf: leaf.value.serial)
     held = {leaf for leaf in study.weights if leaf.optimizer and study.history_of(leaf).update}
-    # If only an input is being optimized, then the model is meant to stay as it is.
-    if not (outside and study.training.steps >= 2 and study.passes and any(x.parameter for x in held)):
+    if not any(leaf.parameter for leaf in held):  # an input is being optimized, and the model is to stay
+        outside = [leaf for leaf in outside if not (leaf.parameter or leaf.module)]
+    if not (outside and held and study.training.steps >= 2 and study.passes):
         return
     training = _Training(study, held)
     faults: dict[tuple[How, Line | None], tuple[Stack, list[Leaf]]] = {}
@@ -88,7 +89,7 @@ def not_optimized(study: Study) -> Iterator[Finding]:
             faults.setdefault((how, cause.line), (cause, []))[1].append(leaf)
     for (how, _), (cause, leaves) in faults.items():
         if any(study.fates[leaf] != "zero" for leaf in leaves):
-            yield explain_left_out(how, leaves, cause, training.optimizer, training.losses[:1])
+            yield explain_left_out(how, leaves, cause, training.optimizer, study.losses[:1])
 
 
 class _Training:
@@ -96,7 +97,6 @@ class _Training:
 
     def __init__(self, study: Study, held: set[Leaf]) -> None:
         self.study = study
-        self.losses = [root for backward in study.passes for root in backward.roots]
         self.models = {leaf.model for leaf in held} - {None}
         optimizers = sorted(
             {x.optimizer for x in held if x.optimizer}, key=lambda optimizer: optimizer.serial
@@ -106,7 +106,7 @@ class _Training:
 
         self.uses: dict[Leaf | None, list[Value]] = defaultdict(list)  # the operations that take each leaf
         from_held: set[Value] = set()
-        for value in sorted(graph_of(self.losses), key=lambda value: value.serial):
+        for value in sorted(graph_of(study.losses), key=lambda value: value.serial):
             for parent in value.parents:
                 self.uses[parent.leaf].append(value)
                 if parent in from_held or parent.leaf in held:
@@ -118,7 +118,7 @@ class _Training:
 
     def how_left_out(self, leaf: Leaf) -> tuple[How, Stack] | None:
         """With the line at fault. None if the weight is probably meant to stay as it is."""
-        made, uses, step = leaf.value.stack, self.uses[leaf], self.losses[0].step
+        made, uses, step = leaf.value.stack, self.uses[leaf], self.study.losses[0].step
         is_in_model = leaf.model in self.models
         if not (leaf.parameter or leaf.module):
             return (How.BARE, made) if self._is_coefficient(leaf) else None
@@ -126,11 +126,8 @@ class _Training:
             return How.REMADE, made
         if self.study.history_of(leaf).passes < 2 or not uses:
             return None
-        in_list = (
-            next((module for module in leaf.module.path if module.unregistered), None)
-            if leaf.module
-            else None
-        )
+        modules = leaf.module.path if leaf.module else []
+        in_list = next((module for module in modules if module.unregistered), None)
         if in_list and is_in_model and in_list.training:
             return How.LISTED, where_listed(in_list, made)
         if not leaf.parameter:
@@ -138,7 +135,7 @@ class _Training:
         if not leaf.module and len(uses) == 1 and uses[0].step < step - 1:
             return How.COPIED, uses[0].stack
         if made.line and leaf.value.serial > self.newest.serial and (is_in_model or self.has_idle):
-            return How.LATE, where_made(made)
+            return How.LATE, where_made(made, self.study.passes[0])
         if self.has_idle:
             return How.OTHERS, self.optimizer.stack
         if is_in_model and leaf.switched.line:
@@ -146,7 +143,7 @@ class _Training:
         only_makes_targets = leaf.module and not is_in_model and leaf.model not in self.joined_models
         if only_makes_targets or made.library_line or is_kept_fixed(self.study, [leaf]):
             return None
-        return How.LEFT_OUT, self.optimizer.stack
+        return (How.LEFT_OUT, self.optimizer.stack) if leaf.module else (How.BARE, made)
 
     def _is_coefficient(self, leaf: Leaf) -> bool:
         """Tell a bare tensor that is meant to learn from data that only happens to require a gradient.
@@ -159,7 +156,7 @@ class _Training:
         return any(
             (size == 1 or size < math.prod(use.shape or ()))
             and not is_sum(use)  # the zero at which a total starts
-            and not any(parent.leaf and parent.leaf.parameter for parent in use.parents)
+            and not any(p.leaf and (p.leaf.parameter or p.leaf.is_trained) for p in use.parents)
             and not (use.function or use.stack.library_line)
             for use in self.uses[leaf]
         )
@@ -169,7 +166,7 @@ class _Training:
 def made_for_each_step(study: Study) -> Iterator[Finding]:
     """Fresh random weights get one update each. A copy of trained ones, as in meta-learning, is meant."""
     by_line: dict[Line | None, list[Leaf]] = defaultdict(list)
-    for leaf in study.weights:
+    for leaf in study.weights if study.passes else ():
         if leaf.module and leaf.last_update and not (leaf.overwritten or leaf.filled_from):
             by_line[leaf.value.line].append(leaf)
     for leaves in by_line.values():
@@ -177,7 +174,9 @@ def made_for_each_step(study: Study) -> Iterator[Finding]:
         if is_brief and len({leaf.value.step for leaf in leaves}) >= PATIENCE:
             why = "This line makes new weights for every step, so each step's progress is thrown away."
             fix = "Make the model and its optimizer once, before the loop."
-            yield NOT_OPTIMIZED(where_made(leaves[0].value.stack), why, fix=fix, is_final=True)
+            yield NOT_OPTIMIZED(
+                where_made(leaves[0].value.stack, study.passes[0]), why, fix=fix, is_final=True
+            )
 
 
 @explains("empty parameter list")

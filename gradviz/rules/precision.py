@@ -9,7 +9,7 @@ from ..analysis.gaps import GapKind, gaps
 from ..analysis.naming import listed
 from ..analysis.numbers import where_cast
 from ..analysis.study import Study
-from ..analysis.unseen_lines import where_autocast_is_entered
+from ..analysis.unseen_lines import where_autocast_is_entered, where_made
 from ..record import Failure, Leaf
 from .catalogue import PRECISION, Code, explains, watches
 from .finding import Finding
@@ -77,9 +77,8 @@ def nothing_to_unscale(study: Study, failure: Failure) -> Finding | None:
         )
         fix = "If they are meant to sit out some steps, skip their optimizer then."
         return SCALER_MISUSED(failure.stack, why, fix=fix)
-    if write := next(
-        (leaf.gradient_changed for leaf in held if leaf.last_pass and leaf.gradient_changed), None
-    ):
+    writes = (leaf.gradient_changed for leaf in held if leaf.last_pass)
+    if write := next(filter(None, writes), None):
         why = (
             f"This line clears the gradients of {listed(held)} after backward. "
             "The scaler then finds none to check."
@@ -101,8 +100,9 @@ def _why_no_gradient(study: Study, failure: Failure, held: list[Leaf]) -> Findin
     if not (optimizer := held[0].optimizer):
         return None
     outside = (leaf for leaf in study.with_fate("not-optimized") if leaf.parameter and not leaf.optimizer)
-    if late := [leaf for leaf in outside if leaf.value.serial > optimizer.serial]:
-        return explain_left_out(How.LATE, late, late[0].value.stack, optimizer, study.last_loss)
+    if study.passes and (late := [leaf for leaf in outside if leaf.value.serial > optimizer.serial]):
+        made = where_made(late[0].value.stack, study.passes[0])
+        return explain_left_out(How.LATE, late, made, optimizer, study.last_loss)
     why = f"No backward pass has reached {listed(held)}, which this optimizer holds."
     if study.passes:
         return WEIGHT_UNUSED(

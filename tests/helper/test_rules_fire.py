@@ -408,9 +408,40 @@ FORMS = {
             losses.append(loss)  # cause
         np.asarray(losses)
     """,
-    "not-floating-point/a gradient for whole numbers": """
-        counts = torch.tensor([1, 2, 3])  # cause
-        grad(model(counts.float()).sum(), counts)
+    "weight-not-optimized/a model from a function, made again": """
+        def build():
+            return nn.Linear(3, 1)
+        model = build()  # cause
+        for _ in range(3):
+            model.zero_grad()
+            train(mse(model(x), y))
+    """,
+    "weight-not-optimized/parameters in a plain list": """
+        model.scales = [nn.Parameter(torch.ones(1))]  # cause
+        for _ in range(3):
+            train(mse(model(x) * model.scales[0], y))
+    """,
+    "grad-is-none/gradients that are only returned": """
+        for _ in range(3):
+            grad(mse(model(x), y), list(model.parameters()))  # cause
+            optimizer.step()
+    """,
+    "nothing-requires-grad/a constant for an empty batch": """
+        for size in (8, 8, 0):
+            loss = mse(model(x), y) if size else torch.tensor(0.0)  # cause
+            train(loss)
+    """,
+    "graph-cut/the loss of a frozen model is made a leaf": """
+        loss = mse(model.requires_grad_(False)(x), y)
+        loss.requires_grad_()  # cause
+        loss.backward()
+    """,
+    "non-leaf-misused/a result assigned to a parameter": "model[0].weight = model[0].weight * 2  # cause",
+    "gradient-not-finite/Adam in float16 jumps to infinity, which is no divergence": """
+        model.half()  # cause
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            train(1e-3 * mse(model(x.half()), y.half()))
     """,
     "weight-unused/a returned result is dropped": """
         def refine(rows):
@@ -524,3 +555,52 @@ def test_a_loss_from_inference_mode_is_not_mended_by_a_clone():
     (finding,) = run.findings
     assert finding.code == "inference-tensor" and "clone" not in finding.fix and "clone" in finding.band_aid
     assert len(run.weights) == str(run.draw()).count("gets no gradient") == 4
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "loss = mse(model(x), y)\nloss = loss + float('nan')  # cause",
+        "loss = 2 * model(x)\nloss = loss + torch.tensor([-torch.inf])  # cause",
+        "loss = nn.CrossEntropyLoss()(model(x), torch.full((8,), -100))  # cause\nloss = loss / 4",
+        "loss = model(x).exp().log()\nloss = loss.sum() + nn.functional.kl_div(y, -y.abs())  # cause",
+    ],
+    ids=["a plain number", "a mask", "a division by a number", "a harmless logarithm"],
+)
+def test_an_innocent_line_is_not_blamed_for_a_nan(source):
+    (finding,) = execute(f"{source}\ntrain(loss.mean())").run.findings
+    assert finding.code == "gradient-not-finite"
+    assert finding.cause is None or finding.cause.text.endswith("# cause")
+
+
+def test_the_mean_of_nothing_is_named_among_other_operations():
+    source = "loss = model(x)\nloss = loss[y > 99].mean()  # cause\ntrain(loss + 1)"
+    assert "`mean`" in assert_names_cause(source, "gradient-not-finite").run.findings[0].why
+
+
+def test_a_bare_tensor_is_left_out_beside_another():
+    source = """
+        w = torch.ones(3, 1, requires_grad=True)
+        b = torch.zeros(1, requires_grad=True)  # cause
+        optimizer = torch.optim.SGD([w])
+        for _ in range(3):
+            train(mse(x @ w + b, y))
+    """
+    assert_names_cause(source, "weight-not-optimized")
+
+
+def test_a_bare_tensor_behind_a_cut_is_counted():
+    source = """
+        w, v = torch.ones(3, 3, requires_grad=True), torch.ones(3, 1, requires_grad=True)
+        for _ in range(3):
+            mse((x @ w).detach() @ v, y).backward()
+            v.data -= 0.01 * v.grad
+            v.grad = None
+    """
+    assert [weight.fate for weight in execute(source).run.weights] == ["cut", "trains"]
+
+
+def test_a_lone_result_is_not_named_after_the_first_unpacked_one():
+    source = "outputs, state = nn.GRU(3, 3)(x)\nstate = state.detach()\ntrain(state.sum())"
+    (finding,) = execute(source).run.findings
+    assert "`outputs`" not in finding.why

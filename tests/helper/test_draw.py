@@ -172,9 +172,34 @@ threading.Thread(target=main).start()
 
 
 def test_the_helper_needs_neither_jupyter_nor_lightning():
-    program = "import sys, gradviz; print(*sys.modules)"
+    program = "import sys; from gradviz import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"IPython", "ipywidgets", "lightning", "matplotlib", "gradviz.course"}
+
+
+LOADING = """
+import sys, torch, gradviz
+assert [name for name in sys.modules if name.startswith("gradviz")] == ["gradviz"]
+assert set(gradviz.__all__) <= set(dir(gradviz)) and not hasattr(gradviz, "tracer")
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+def step():
+    loss = model(torch.ones(2)).sum()
+    loss.backward()
+    optimizer.step()
+
+step()  # PyTorch makes imports of its own
+with gradviz.trace(why=True):
+    loaded = set(sys.modules)
+    step()
+    assert gradviz.draw and set(sys.modules) == loaded, set(sys.modules) - loaded
+"""
+
+
+def test_the_package_is_loaded_at_its_first_use_and_not_during_a_step():
+    done = subprocess.run([sys.executable, "-c", LOADING], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_line_from_another_file_or_cell_says_so():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -17,7 +18,7 @@ from ..drawing.picture import Picture
 from ..record import UNKNOWN, Leaf, Record, Snapshot, Value
 from ..recording import live, probe, recorder
 from ..recording.failures import variables_of
-from ..recording.measuring import norms_of
+from ..recording.measuring import norms_of, numbers_of
 from ..recording.registry import Registry
 from ..recording.stack import user_frames
 
@@ -55,16 +56,26 @@ def _gradient_norms(tensors: Any, registry: Registry) -> dict[Leaf, float]:
     with probe.unobserved():
         found = [tensor for _, tensor in _walk(tensors, "", set())]
         found += live.leaves_in(live.nodes_of(found[:]))
-        # A checkpoint hides its weights from the graph.
-        found += (
-            w
-            for _, module in registry.models.modules()
-            if module is not None
-            for w in module.parameters(False)
-        )
-        gradients = {v.leaf: t.grad for t in found if probe.is_leaf(t) and (v := registry.peek(t)) and v.leaf}
-        norms = norms_of({leaf: gradient for leaf, gradient in gradients.items() if gradient is not None})
-        return {leaf: float(norm) for leaf, norm in norms.items() if norm != UNKNOWN}
+        for _, module in registry.models.modules():  # a checkpoint hides its weights from the graph
+            if module is not None:
+                found += module.parameters(recurse=False)
+        gradients = {}
+        for tensor in filter(probe.is_leaf, found):
+            if tensor.grad is not None and (value := registry.peek(tensor)) and value.leaf:
+                gradients[value.leaf] = tensor.grad
+        return {
+            leaf: _exact_norm(gradients[leaf], float(estimate))
+            for leaf, estimate in norms_of(gradients).items()
+            if estimate != UNKNOWN
+        }
+
+
+def _exact_norm(gradient: Tensor, estimate: float) -> float:
+    """Where squares vanish or overflow, `norms_of` only estimates. Divided by its estimate, they do not."""
+    if 1e-12 < estimate < 1e12 or not 0 < estimate < math.inf or (numbers := numbers_of(gradient)) is None:
+        return estimate
+    norm = estimate * float((numbers.cpu().double() / estimate).norm())
+    return min(norm, sys.float_info.max)  # infinity would be taken for a gradient that is not finite
 
 
 def capture(tensors: Any, names: Names, registry: Registry) -> tuple[list[Value], Snapshot]:

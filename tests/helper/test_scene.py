@@ -112,6 +112,17 @@ def test_a_box_has_its_tensor_s_facts_and_the_norm_of_its_gradient():
     assert float(boxes["weight"]["norm"]) == pytest.approx(2 * math.e, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    "number, dtype",
+    [(1e-30, torch.float32), (3e-23, torch.float32), (1e30, torch.float32), (1e200, torch.float64)],
+)
+def test_the_norm_is_right_although_the_squares_vanish_or_overflow(number, dtype):
+    weight = torch.ones(100, dtype=dtype, requires_grad=True)
+    weight.grad = torch.full_like(weight, number)
+    box = by_name(scene_of(gradviz.draw(weight.sum())))["weight"]
+    assert box["norm"] == f"{10 * number:.3g}"
+
+
 GAN = """
 critic = nn.Linear(1, 1)
 critic_optimizer = torch.optim.SGD(critic.parameters(), lr=0.01)

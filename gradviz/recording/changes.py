@@ -14,6 +14,7 @@ from .measuring import Reading, is_at_hand, norms_of, numbers_of
 
 _SMALL, _SAMPLE = 4_096, 1_024  # numbers. A small weight is copied whole
 _STEPS_BETWEEN_LOOKS = 7  # for a weight that moved. One that did not is looked at in every step
+_AT_REST = Change(False, 0.0)
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 
 
@@ -26,7 +27,7 @@ class Comparison(NamedTuple):
     """Each table has a number for each weight that was compared."""
 
     update_norms: dict[Leaf, Reading]  # in the sample
-    weight_norms: dict[Leaf, Reading]  # in the sample
+    weight_norms: dict[Leaf, Reading]  # in the sample, unless that is known to be unchanged
     checksum_differs: dict[Leaf, Reading]
 
 
@@ -60,13 +61,19 @@ class Changes:
     def compare(self, states: dict[Leaf, Before], weights: Mapping[Leaf, Tensor]) -> Comparison:
         if not states:
             return Comparison({}, {}, {})
-        now, samples = {}, {}
+        now, samples, at_rest = {}, {}, []
         for leaf, (old, _) in states.items():
             if (numbers := numbers_of(weights[leaf])) is not None:
                 sample = _sample(numbers)
                 if (sample.shape, sample.device, sample.dtype) == (old.shape, old.device, old.dtype):
-                    now[leaf], samples[leaf] = numbers, sample
+                    now[leaf] = numbers
+                    # A converged model has weights at rest in every step, and this is quicker than a norm.
+                    if is_at_hand(sample.device) and sample.equal(old):
+                        at_rest.append(leaf)
+                    else:
+                        samples[leaf] = sample
         update_norms = norms_of({leaf: sample - states[leaf].sample for leaf, sample in samples.items()})
+        update_norms |= dict.fromkeys(at_rest, 0.0)
         differs = {}
         for leaf, numbers in now.items():
             # The update may have missed the sample, as when it changes a few rows of an embedding.
@@ -80,9 +87,9 @@ class Changes:
         changes = {}
         for leaf, update in comparison.update_norms.items():
             moved = bool(update or comparison.checksum_differs.get(leaf))
-            weight = comparison.weight_norms[leaf]
-            ratio = update / weight if weight and (update or not moved) else math.nan
-            changes[leaf] = Change(moved, ratio if math.isfinite(ratio) else None)
+            weight = comparison.weight_norms.get(leaf)
+            ratio = update / weight if weight and update else math.nan
+            changes[leaf] = Change(True, ratio if math.isfinite(ratio) else None) if moved else _AT_REST
         if len(changes) > 1:  # let go of weights that are no longer updated
             self._next_look = {leaf: due for leaf, due in self._next_look.items() if due > step}
         self._next_look |= {leaf: step + _STEPS_BETWEEN_LOOKS for leaf, c in changes.items() if c.moved}

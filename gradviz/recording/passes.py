@@ -28,7 +28,7 @@ from .gradient_hooks import GradientHooks
 from .measuring import Reading, Readings, contents, norms_of, total_of
 from .node_hooks import HookReadings, NodeHooks, flows_of
 from .overwrites import Overwrites, old_casts
-from .registry import Registry, describe, tensors_in
+from .registry import Registry, tensors_in
 
 Tensors = dict[Leaf, Tensor]
 _MOST_CONSTANTS = 100  # that are measured between two passes
@@ -65,9 +65,7 @@ class Passes:
         self._latest_versions: dict[Leaf, tuple[int, int]] = {}  # of the gradients, after the last pass
         self._latest_norms: dict[Leaf, Reading] = {}
         self._constants: dict[Value, Reading] = {}
-        self._scaled: tuple[Value, Reading] | None = (
-            None  # the last loss that a GradScaler scaled, and by what
-        )
+        self._scaled: tuple[Value, Reading] | None = None  # a GradScaler's last loss, and its scale
         self._overwrites = Overwrites(registry)
         self._loss_was_finite: bool | None = None
 
@@ -138,7 +136,7 @@ class Passes:
     ) -> float | None:
         """Send the event, and return the loss as a number. This is one of a step's two waits for a GPU."""
         scaled_loss, scale = self._scaled or (None, 1.0)
-        backward.scaled = scaled_loss in graph[:8]
+        backward.scaled = scaled_loss in graph[:8]  # the program may have divided it since, to accumulate
         numbers = {"loss": loss, "scale": scale if backward.scaled else 1.0}
         norms, constants, self._constants = norms_of(gradients), self._constants, {}
         self.readings.flush(numbers, norms, constants)
@@ -233,22 +231,24 @@ class Passes:
         backward.gave_none = any(gradient is None for gradient in gradients)
         for index, gradient in enumerate(gradients):
             if gradient is not None:
-                self._add_gradient(gradient, "autograd.grad", backward, backward.stack).index = index
+                self._add_gradient(gradient, "autograd.grad", backward, backward.stack, index)
         pairs = [(value.leaf, g) for value, g in zip(backward.inputs, gradients, strict=False) if value.leaf]
         for leaf, _ in pairs:
             leaf.asked = True
         return {leaf: gradient for leaf, gradient in pairs if gradient is not None}
 
-    def _add_gradient(self, gradient: Tensor, op: str, backward: BackwardPass | None, stack: Stack) -> Value:
-        value = describe(gradient, op, tuple(backward.roots) if backward else (), stack)
-        value.from_gradient, value.oldest_step = True, self.record.step
+    def _add_gradient(
+        self, gradient: Tensor, op: str, backward: BackwardPass | None, stack: Stack, index: int = 0
+    ) -> Value:
+        parents = tuple(backward.roots) if backward else ()
+        facts: dict[str, Any] = {"from_gradient": True, "oldest_step": self.record.step, "index": index}
         if node := probe.grad_fn_of(gradient):
-            value.grad_fn = type(node).__name__
-            value.depth = 1 + max((parent.depth for parent in value.parents), default=0)
+            depth = 1 + max((parent.depth for parent in parents), default=0)
+            facts.update(grad_fn=type(node).__name__, depth=depth)
         elif backward:
-            value.cut = Cut.CONSTANT if backward.create_graph else Cut.GRADIENT
-            value.lost_graph, value.cut_by = True, backward.stack
-        return self.registry.bind(gradient, self.record.add(value))
+            cut = Cut.CONSTANT if backward.create_graph else Cut.GRADIENT
+            facts.update(lost_graph=True, cut=cut, cut_by=backward.stack)
+        return self.registry.add(gradient, op, parents, stack, **facts)
 
     def note_grad_read(self, tensor: Tensor, owner: Value, gradient: Tensor | None, stack: Stack) -> None:
         """The program has read `tensor.grad`, and got `gradient`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import linecache
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import cache, partial
@@ -84,7 +85,7 @@ def hide_own_frames(traceback: TracebackType | None) -> None:
         code = entry.tb_frame.f_code
         if code.co_name == "__torch_function__" and code.co_filename.startswith(_GRADVIZ):
             if len(kept) > 2 and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
-                del kept[-2:]  # the function that handed over to the recorder is info to be called again
+                del kept[-2:]  # the function that handed over to the recorder is about to be called again
         elif not is_relay(code):
             kept.append(entry)
     for entry, following in zip(kept, [*kept[1:], None], strict=False):
@@ -99,6 +100,7 @@ class CodeInfo:
         "function",
         "is_boundary",
         "is_library",
+        "is_top_level",
         "is_user",
         "is_upkeep",
         "passes_on",
@@ -110,6 +112,7 @@ class CodeInfo:
         role, relay = role_of(code.co_filename), is_relay(code)
         self.code = code
         self.is_user, self.is_library = role is Role.USER and not relay, role is Role.LIBRARY and not relay
+        self.is_top_level = code.co_name == "<module>"  # a script or a cell: no frame beyond it matters
         # Another mode that only passes the call on.
         self.passes_on = relay or code.co_name == "__torch_function__"
         # PyTorch's own work on weights and gradients is no part of a model.
@@ -133,12 +136,25 @@ class CodeInfo:
         return relay
 
 
+class _RunningCall:
+    """This is put among a frame's variables, so it lives exactly as long as that call.
+
+    Module hooks would be simpler, but they slow every call and make torch.compile warn.
+    """
+
+    __slots__ = ("__weakref__", "call", "frame_id")
+
+    def __init__(self, call: Call, frame: FrameType) -> None:
+        self.call, self.frame_id = call, id(frame)
+
+
 class StackReader:
     def __init__(self, module_of: Callable[[Any, Any, Stack], Module]) -> None:
         self._module_of = module_of
         self._codes: dict[int, CodeInfo] = {}  # by id, since hashing code is slow
         self._stacks: dict[int, Stack] = {}  # the latest of each line, which a loop can share
         self._key = f".gradviz{id(self)}"  # not an identifier, so it cannot meet a variable
+        self._latest_call: Callable[[], _RunningCall | None] = lambda: None  # a weak reference
 
     def release(self) -> None:
         """Let go of the user's globals."""
@@ -176,12 +192,15 @@ class StackReader:
                     line, is_direct = here, frame is first
                 else:
                     callers += (here,)
-                if info.code.co_name == "<module>":
+                if info.is_top_level:
                     break
             elif info.is_library and line is None and library_line is None:
                 library_line = info.lines.get(frame.f_lasti) or info.line(frame)
             if info.is_boundary:
-                call = self._call(frame, info)
+                running = self._latest_call()  # to read a frame's variables again would be slow
+                if running is None or running.frame_id != id(frame):
+                    running = self._call_in(frame, info)
+                call = running.call
                 if line is None:
                     line, library_line = call.stack.line, library_line or call.stack.library_line
                 break
@@ -209,12 +228,16 @@ class StackReader:
             else stack._replace(library_line=line)
         )
 
-    def _call(self, frame: FrameType, info: CodeInfo) -> Call:
-        # The call is noted in its own frame, and so ends with it. Module hooks would be
-        # simpler, but they slow every call and make torch.compile warn.
+    def _call_in(self, frame: FrameType, info: CodeInfo) -> _RunningCall:
         variables = frame.f_locals
-        if (known := variables.get(self._key)) is not None:
-            return known  # type: ignore[no-any-return]
+        running: _RunningCall | None = variables.get(self._key)
+        if running is None:
+            with probe.unobserved():
+                running = variables[self._key] = _RunningCall(self._new_call(frame, variables, info), frame)
+        self._latest_call = weakref.ref(running)
+        return running
+
+    def _new_call(self, frame: FrameType, variables: dict[str, Any], info: CodeInfo) -> Call:
         outer = frame.f_back
         if outer and frame.f_code is probe.MODULE_CALL and outer.f_code.co_name == probe.MODULE_ENTRY:
             outer = outer.f_back  # past Module.__call__
@@ -235,7 +258,6 @@ class StackReader:
                 call.backward_line = line_at(code, 0, max(line or 0 for *_, line in code.co_lines()))
         elif variables.get("use_reentrant") is False:
             call.kind, call.checkpoint = "checkpoint", call
-        variables[self._key] = call
         return call
 
     def _calling_module(self, frame: FrameType) -> Any:

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable
 
 from ..analysis.cuts import is_recorded_gradient, is_unrecorded_checkpoint
-from ..analysis.naming import name_of, naming_line, shape_text
+from ..analysis.naming import naming_line, shape_text
 from ..analysis.numbers import is_floating
 from ..record import Cut, Line, Value, is_cut, upstream
 from ..rules.finding import Finding
 from ..text import shorten
-from .captions import conversion_caption, cut_caption, saved_caption, why_no_graph
+from .captions import conversion_caption, cut_caption, name_in, saved_caption, why_no_graph
 from .graph import Arrow, Box, Cause, Graph, LeafState, Look, Note
 from .leaves import LeafCaptions
-from .lines import Lines
+from .lines import Lines, same_line
 from .material import Material
 from .scopes import RecordedScopes, guess_scopes
 from .selection import select
@@ -22,6 +22,7 @@ from .selection import select
 _MOST_CAUSES = 3
 _LONGEST_CAUSE = 120
 _FREED_SAID_EACH = 2  # up to so many boxes, each says for itself that its saved tensors were freed
+_HIDDEN_INSIDE = "A checkpoint or Function hides its inside. Run it under gradviz.trace() to see in."
 
 
 class GraphBuilder:
@@ -29,20 +30,19 @@ class GraphBuilder:
         self._material, self._snapshot = material, material.snapshot
         self._roots = dict.fromkeys(material.roots)
         findings, failed = material.findings, material.failed
+        # A finding marks the tensors that it is about, each with the words to show in its box.
         marked = dict.fromkeys(value for finding in reversed(findings) for value in finding.subject.marks)
         marked |= dict.fromkeys(failed.roots[:1] if failed else ())
         self._parents = select(material, marked)
         self._leaf_captions = LeafCaptions(material, marked)
         # A later operation of the same expression took these further, so the line's name is not theirs.
         self._continued = {p for v, parents in self._parents.items() for p in parents if p.line == v.line}
-        self.lines = Lines(
-            next(filter(None, map(naming_line, material.roots)), None), self._mentioned_lines()
-        )
+        line_of_output = next(filter(None, map(naming_line, material.roots)), None)
+        self.lines = Lines(line_of_output, self._mentioned_lines())
         self._marks = self._worded_marks()
         self._scopes = RecordedScopes(self._snapshot.names, self.lines)
-        self._blamed_lines = {(f.cause.file, f.cause.line) for f in findings if f.cause}
         self._first_in_inference: Value | None = None
-        self._said_once = self._freed_as_usual()
+        self._freed_in_remark = self._freed_as_usual()
 
     def graph(self) -> Graph:
         boxes = {value: self._box(value) for value in self._parents}
@@ -94,16 +94,11 @@ class GraphBuilder:
         return freed if is_usual and len(freed) > _FREED_SAID_EACH else set()
 
     def _box(self, value: Value) -> Box:
-        name = name_of(
-            value,
-            self._snapshot.names,
-            ends_its_line=value not in self._continued,
-            variable=self._snapshot.variables.get(value, ""),
-        )
+        name = name_in(self._snapshot, value, ends_its_line=value not in self._continued)
         box = self._leaf_box(name, value) if value.leaf else self._result_box(name, value)
         box.value, box.root, box.recorded = value, value in self._roots, value.requires_grad
         box.scopes = self._scopes.of(value)
-        box.blamed = bool(value.line and (value.line.file, value.line.line) in self._blamed_lines)
+        box.blamed = any(same_line(value.line, finding.cause) for finding in self._material.findings)
         line = value.line if box.blamed or value in self._continued else naming_line(value)
         box.lines = (line,) if line else ()
         shows_line = value.parents if value.leaf else value.stack.is_direct or value not in self._continued
@@ -121,18 +116,14 @@ class GraphBuilder:
         state, words = self._leaf_captions.of(value, value.leaf)
         suffers = state is LeafState.NOT_LEARNING and not self._marks.get(value)
         note = Note(words, fault=suffers or state is LeafState.NO_GRADIENT, consequence=suffers)
-        return Box(
-            name, Look.LEAF if value.requires_grad else Look.FROZEN, ["leaf"], [note], leaf_state=state
-        )
+        look = Look.LEAF if value.requires_grad else Look.FROZEN
+        return Box(name, look, ["leaf"], [note], leaf_state=state)
 
     def _result_box(self, name: str, value: Value) -> Box:
-        saved = None if value in self._said_once else self._snapshot.saved.get(value)
+        saved = None if value in self._freed_in_remark else self._snapshot.saved.get(value)
         kind = f"{value.op}, recorded" if is_recorded_gradient(value) else value.grad_fn or value.op
-        notes = [
-            Note(text)
-            for text in (conversion_caption(value), saved_caption(value, saved, self.lines))
-            if text
-        ]
+        captions = conversion_caption(value), saved_caption(value, saved, self.lines)
+        notes = [Note(text) for text in captions if text]
         look = Look.RECORDED if value.requires_grad else Look.UNRECORDED
         return Box(name, look, [kind], notes, freed=bool(saved and saved.freed))
 
@@ -154,7 +145,7 @@ class GraphBuilder:
         return arrows
 
     def _make_cut(self, arrow: Arrow, value: Value, cuts_off_weights: bool) -> None:
-        is_blamed = self._marks.get(value) == ""
+        is_blamed = self._marks.get(value) == ""  # a mark without words points at the cut, and not at the box
         arrow.cut, arrow.fault = True, cuts_off_weights or is_blamed or is_unrecorded_checkpoint(value)
         # The line that turned inference mode on is not seen, so the first line in it stands for all.
         if value.cut is Cut.INFERENCE:
@@ -174,39 +165,32 @@ class GraphBuilder:
         return {mask for mask in masks - used_as_numbers if behind_masks.isdisjoint(mask.parents)}
 
     def _causes(self) -> list[Cause]:
-        causes = [
-            Cause(
-                finding.code, self.lines.caption(finding.cause), shorten(finding.cause.text, _LONGEST_CAUSE)
-            )
-            for finding in self._material.findings
-            if finding.cause and finding.severity != "note" and self._concerns_this_graph(finding)
-        ]
+        causes = []
+        for finding in self._material.findings:
+            if (line := finding.cause) and finding.severity != "note" and self._concerns_this_graph(finding):
+                code = shorten(line.text, _LONGEST_CAUSE)
+                causes.append(Cause(finding.code, self.lines.caption(line), code))
         return list(dict.fromkeys(causes))[:_MOST_CAUSES]
 
     def _concerns_this_graph(self, finding: Finding) -> bool:
         values, weights = (*finding.subject.roots, *finding.subject.marks), set(finding.subject.weights)
         if not (values or weights):  # it is about the whole run
             return True
-        return any(value in self._parents for value in values) or any(
-            v.leaf in weights for v in self._parents
-        )
+        has_value = any(value in self._parents for value in values)
+        return has_value or any(value.leaf in weights for value in self._parents)
 
     def _remarks(self) -> list[str]:
+        """The sentences under the picture."""
         remarks = []
         if bare := [root for root in self._roots if not root.requires_grad and not root.lost_graph]:
-            variables = self._snapshot.variables
-            names = (
-                name_of(root, self._snapshot.names, variable=variables.get(root, "")) for root in bare[:3]
-            )
-            remarks.append(f"{shorten(', '.join(names), 60)} has no graph: {why_no_graph(bare[0])}")
-        if self._said_once:
+            names = ", ".join(name_in(self._snapshot, root) for root in bare[:3])
+            remarks.append(f"{shorten(names, 60)} has no graph: {why_no_graph(bare[0])}")
+        if self._freed_in_remark:
             remarks.append("Backward has run, and freed the saved tensors.")
         if any(value.forgotten and value.requires_grad for value in self._parents):
             remarks.append("Cut short: the graph goes back further than is shown.")
         if self._snapshot.opaque and not self._material.traced:
-            remarks.append(
-                "A checkpoint or Function hides its inside. Run it under gradviz.trace() to see in."
-            )
+            remarks.append(_HIDDEN_INSIDE)
         return remarks
 
 
@@ -220,6 +204,7 @@ def _lines_of(finding: Finding) -> list[Line]:
 
 
 def _pin_first_cut_of_each_fault(arrows: list[Arrow]) -> None:
+    """Keep one box behind each faulty cut out of every fold. A loop may make the same cut many times."""
     seen = set()
     for arrow in reversed(arrows):  # nearest to the output first
         if arrow.fault:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ..analysis.naming import name_of
 from ..analysis.numbers import is_floating
-from ..record import NO_STACK, Cut, Line, Saved, Value
+from ..record import NO_STACK, Cut, Line, Saved, Snapshot, Value
 from ..text import counted, shorten
 from .lines import Lines
 
@@ -11,16 +12,22 @@ _LONGEST_LINE = 52
 _LONGEST_LIST = 36
 
 
+def name_in(snapshot: Snapshot, value: Value, *, ends_its_line: bool = True) -> str:
+    """The tensor's name, given the names that the user passed and the variables that hold it now."""
+    variable = snapshot.variables.get(value, "")
+    return name_of(value, snapshot.names, ends_its_line=ends_its_line, variable=variable)
+
+
 def saved_caption(value: Value, saved: Saved | None, lines: Lines) -> str:
+    """What the operation that made `value` has saved for backward."""
     if value.forgotten and value.requires_grad:
         return "what came before is not shown"
     if saved is None:
         return ""
     if saved.freed:
         stack = value.freed_by.stack if value.freed_by else NO_STACK
-        return "saved tensors freed" + lines.caption(
-            stack.line if stack.is_direct or stack.library_line else None, " by "
-        )
+        line = stack.line if stack.is_direct or stack.library_line else None
+        return "saved tensors freed" + lines.caption(line, " by ")
     if saved.complaint:
         return "a saved tensor has changed"
     if saved.packed:
@@ -31,12 +38,13 @@ def saved_caption(value: Value, saved: Saved | None, lines: Lines) -> str:
     names = list(dict.fromkeys(name for name, _ in saved.tensors if name))
     unnamed = sum(not name for name, _ in saved.tensors)
     text = ", ".join([*names, f"{unnamed} more"] if unnamed else names)
-    return "saves " + (
-        text if names and len(text) <= _LONGEST_LIST else counted(len(saved.tensors), "tensor")
-    )
+    if names and len(text) <= _LONGEST_LIST:
+        return f"saves {text}"
+    return f"saves {counted(len(saved.tensors), 'tensor')}"
 
 
 def conversion_caption(value: Value) -> str:
+    """What `.to()` or a cast has changed. Its result is often taken for the leaf that it came from."""
     if value.grad_fn != "ToCopyBackward0" or not value.parents:
         return ""
     source = value.parents[0]
@@ -51,7 +59,7 @@ def conversion_caption(value: Value) -> str:
 
 
 def cut_caption(value: Value, blamed: bool, lines: Lines) -> tuple[tuple[str, ...], Line | None]:
-    """A heading and the line of code, if there is one, and where that is."""
+    """The label of a cut (a heading, then its code if that is known), and the line that it speaks of."""
     line, heading, joint = value.line, "cut", " at "
     if value.cut is Cut.INSIDE and (call := value.inside):
         kind = "checkpoint" if call.is_checkpoint else call.kind

@@ -1,4 +1,7 @@
-"""Views, casts and arithmetic with a constant say little, so they join their neighbour on the line."""
+"""Views, casts and arithmetic with a constant say little, so they share a box with their neighbour.
+
+`h = layer(x).view(-1).float()` is such a chain of operations, and is drawn as one box.
+"""
 
 from __future__ import annotations
 
@@ -38,10 +41,10 @@ def join_chains(graph: Graph, fewest: int) -> Graph:
 
 
 def _is_trivial(box: Box) -> bool:
-    value = box.value
-    if value is None or value.op not in _ARITHMETIC:
-        return bool(value and value.op in _TRIVIAL)
-    return sum(parent.requires_grad or bool(parent.shape) for parent in value.parents) <= 1
+    assert box.value  # nothing is folded yet
+    if box.value.op in _ARITHMETIC:  # trivial if its other operand is a constant number
+        return sum(parent.requires_grad or bool(parent.shape) for parent in box.value.parents) <= 1
+    return box.value.op in _TRIVIAL
 
 
 def _chains(graph: Graph) -> list[list[Box]]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import html
 import re
 import textwrap
-import unicodedata
 from itertools import groupby
 
 from ..record import Line
 from ..text import shorten
 from .graph import Arrow, Box, Graph, Look, Note, Scope
+from .text import printable
 
 INK, QUIET, FAINT, PAPER = "#1b1f24", "#4d5560", "#858d97", "#ffffff"
 WARM, WARM_INK, WARM_FILL = "#d45500", "#a83f00", "#fbdabf"
@@ -21,13 +21,6 @@ SANS, MONO = "Helvetica,Arial,sans-serif", "Courier,monospace"
 
 _WIDEST_FOOTER = 70
 _PAGE = "16.6,20.8"  # inches: 1,600 by 2,000 pixels
-
-
-def printable(text: str) -> str:
-    """Control characters spelled out, since XML forbids them and terminals obey them."""
-    if text.isprintable():
-        return text
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in text)
 
 
 def _line(text: str, size: int, colour: str, *, bold: bool = False, face: str = "") -> str:
@@ -49,10 +42,6 @@ def _wrapped(text: str, width: int) -> list[str]:
     return [text] if len(text) <= width else textwrap.wrap(text, width) or [""]
 
 
-def _is_freed(box: Box) -> bool:
-    return box.freed and box.look is Look.RECORDED
-
-
 def _box(key: str, name: str, box: Box, notes: list[Note]) -> str:
     # Not 13 points: Graphviz measures that size too narrow, and a long name would touch the border.
     lines = [_line(part, 12, INK if box.recorded else QUIET, bold=True) for part in _wrapped(name, 44)]
@@ -71,7 +60,7 @@ def _box(key: str, name: str, box: Box, notes: list[Note]) -> str:
         Look.RECORDED: ("", QUIET, PAPER),
         Look.UNRECORDED: ("dashed,", FAINT, PAPER),
     }[box.look]
-    if box.frozen or _is_freed(box):
+    if box.frozen or box.is_greyed:
         fill = FROZEN_FILL if box.frozen else FREED_FILL
     if box.is_at_fault:
         colour, fill = WARM, WARM_FILL
@@ -80,12 +69,12 @@ def _box(key: str, name: str, box: Box, notes: list[Note]) -> str:
 
 
 def _arrow(arrow: Arrow, keys: dict[Box, str], labelled: set[tuple[str, ...]]) -> str:
+    """A label is written at its first arrow only. `labelled` collects those that have been written."""
     attributes = "" if arrow.recorded else f'style=dashed color="{FAINT}"'
     if arrow.cut:
         colour, ink = (WARM, WARM_INK) if arrow.fault else (FAINT, QUIET)
-        attributes = (
-            f'style=dashed arrowhead=tee arrowsize=1.2 color="{colour}" penwidth={2 if arrow.fault else 1}'
-        )
+        width = 2 if arrow.fault else 1
+        attributes = f'style=dashed arrowhead=tee arrowsize=1.2 color="{colour}" penwidth={width}'
         if arrow.label and arrow.label not in labelled:
             labelled.add(arrow.label)
             heading, *code = arrow.label
@@ -100,16 +89,12 @@ def _caption_lines(scope: Scope) -> list[str]:
     return [line for phrase in phrases for line in textwrap.wrap(phrase, 14, break_long_words=False)]
 
 
-def frame_of(box: Box) -> Scope | None:
-    return next((scope for scope in box.scopes if scope.frame), None)
-
-
 def legend(graph: Graph) -> list[str]:
     looks = {box.look for box in graph.boxes}
     if any(box.look is Look.FOLDED and not box.recorded for box in graph.boxes):
         looks.add(Look.UNRECORDED)
     entries = [look.value for look in Look if look in looks]
-    if any(_is_freed(box) and not box.fault for box in graph.boxes):
+    if any(box.is_greyed and not box.fault for box in graph.boxes):
         entries.append("grey: saved tensors freed")
     if any(box.frozen for box in graph.boxes):
         entries.append("double, grey: all frozen")
@@ -146,7 +131,9 @@ def hover_lines(graph: Graph) -> dict[str, tuple[Line, ...]]:
 
 
 def to_dot(graph: Graph, *, fit: bool) -> str:
+    """With `fit`, a large picture is shrunk to a page."""
     keys, names = _keys(graph), graph.names()
+    # With many arrows, a quick layout is worth more than a neat one.
     effort = " nslimit=2 mclimit=0.2 splines=line" if len(graph.arrows) > 150 else ""
     size = f' size="{_PAGE}"' if fit else ""
     lines = [
@@ -155,7 +142,7 @@ def to_dot(graph: Graph, *, fit: bool) -> str:
         f'node [shape=box fontname="{SANS}" margin="0.1,0.04" height=0.4]',
         f'edge [color="{QUIET}" fontname="{SANS}" arrowsize=0.7]',
     ]
-    for number, (scope, boxes) in enumerate(groupby(graph.boxes, frame_of)):
+    for number, (scope, boxes) in enumerate(groupby(graph.boxes, lambda box: box.framed_scope)):
         statements = [_box(keys[box], names[box], box, graph.short_notes(box)) for box in boxes]
         if scope:
             # A node and not a label, since arrows would run through a label.

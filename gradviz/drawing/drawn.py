@@ -8,8 +8,10 @@ from .material import Material
 
 
 class Drawn:
+    """`whole` has a box for every tensor. `still` is folded, as the SVG and the text show it."""
+
     def __init__(self, material: Material, folding: Folding) -> None:
         builder = GraphBuilder(material)
         self.material, self.lines = material, builder.lines
-        self.whole = builder.graph()  # a box for every tensor
-        self.still, self.folder = fold(self.whole, folding)
+        self.whole = builder.graph()
+        self.still, self.foldable = fold(self.whole, folding)

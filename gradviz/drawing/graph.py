@@ -1,4 +1,7 @@
-"""A picture as plain data: boxes and the arrows between them."""
+"""A picture as plain data: boxes and the arrows between them.
+
+A fold is one box that stands for several. A cut is an arrow along which no gradient passes, as at `detach`.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ LONGEST_NAME = 120
 
 
 class Look(Enum):
-    """The values are the legend."""
+    """How a box is drawn. The values are the entries of the legend."""
 
     LEAF = "rounded: leaf"
     FROZEN = "rounded, grey: frozen"
@@ -81,7 +84,18 @@ class Box:
     group: Group | None = None  # what a fold, or a chain of trivial operations, stands for
 
     @property
+    def framed_scope(self) -> Scope | None:
+        """The outermost checkpoint or autograd.Function that it ran in. It is drawn as a dotted frame."""
+        return next((scope for scope in self.scopes if scope.frame), None)
+
+    @property
+    def is_greyed(self) -> bool:
+        """Its saved tensors were freed, and it is a single operation."""
+        return self.freed and self.look is Look.RECORDED
+
+    @property
     def fault(self) -> bool:
+        """It is at a fault, or suffers from one."""
         return any(note.fault for note in self.notes)
 
     @property
@@ -126,6 +140,13 @@ class Graph:
     causes: list[Cause] = field(default_factory=list)
     prefix: str = ""  # the start of the modules' names that is left out, and said once in a remark
 
+    def sources(self) -> dict[Box, list[Box]]:
+        """For each box, those that have an arrow to it."""
+        sources: dict[Box, list[Box]] = {box: [] for box in self.boxes}
+        for arrow in self.arrows:
+            sources[arrow.target].append(arrow.source)
+        return sources
+
     def names(self) -> dict[Box, str]:
         """A name of its own for each box: namesakes are numbered in the order in which they ran."""
         names = {box: shorten(self.short_name(box), LONGEST_NAME) for box in self.boxes}
@@ -137,6 +158,7 @@ class Graph:
         return names
 
     def short_name(self, box: Box) -> str:
+        """Without the `prefix`."""
         return box.name.replace(self.prefix, "") if self.prefix else box.name
 
     def short_notes(self, box: Box) -> list[Note]:

@@ -1,12 +1,15 @@
-"""Ways to put several boxes into one: by module, by repetition, or just because they are in a row."""
+"""Ways to put several boxes into one: by module, by repetition, or just because they are in a row.
+
+An item is a box or a group. A pinned item holds a fault, and must stay in view.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 from .graph import Box, Scope
 
@@ -63,7 +66,10 @@ def by_scope(boxes: Iterable[Box], level: int = 0) -> list[Item]:
 
 
 def mark_partial(tree: list[Item]) -> None:
-    """A container is called piece by piece, and weights that the graph misses lie apart from their module."""
+    """Mark the groups that hold only a part of their module.
+
+    The layers of a ModuleList are called one by one, and unused weights lie apart from their module's call.
+    """
     groups = [item for item in tree if isinstance(item, Group)]
     for group in groups:  # it grows as it is read
         groups += (part for part in group.parts if isinstance(part, Group))
@@ -75,39 +81,34 @@ def mark_partial(tree: list[Item]) -> None:
 
 
 def join_repeats(items: Sequence[Item]) -> list[Item]:
-    """Turn each stretch that repeats back to back into one group."""
+    """Turn each stretch that repeats back to back, such as the rounds of a loop, into one group."""
     numbers: dict[Hashable, int] = {}
-    codes = [numbers.setdefault(item if item.pinned else item.signature, len(numbers)) for item in items]
-    next_alike: list[int | None] = [None] * len(codes)
-    latest: dict[int, int] = {}
-    for index in reversed(range(len(codes))):
-        next_alike[index], latest[codes[index]] = latest.get(codes[index]), index
-
-    def periods(start: int) -> Iterator[int]:
-        other = next_alike[start]
-        for _ in range(_PERIODS_TRIED):
-            if other is None or other - start > _LONGEST_PERIOD:
-                return
-            yield other - start
-            other = next_alike[other]
-
+    kinds = [numbers.setdefault(item if item.pinned else item.signature, len(numbers)) for item in items]
     joined: list[Item] = []
     start = 0
     while start < len(items):
-        best_period, best_count = 1, 1
-        for period in periods(start):
-            if best_count > 2 and period % best_period == 0 and period < best_period * best_count:
-                continue  # the same stretch again, in larger steps
-            count, unit = 1, codes[start : start + period]
-            while codes[start + count * period : start + (count + 1) * period] == unit:
-                count += 1
-            worthwhile = count > 2 or (count == 2 and (period > 3 or isinstance(items[start], Group)))
-            if worthwhile and count * period > best_count * best_period:
-                best_period, best_count = period, count
-        end = start + best_period * best_count
-        joined.append(Group(list(items[start:end]), repeats=best_count) if best_count > 1 else items[start])
+        period, rounds = _longest_repeat(kinds, start, isinstance(items[start], Group))
+        end = start + period * rounds
+        joined.append(Group(list(items[start:end]), repeats=rounds) if rounds > 1 else items[start])
         start = end
     return joined
+
+
+def _longest_repeat(kinds: list[int], start: int, starts_with_group: bool) -> tuple[int, int]:
+    """The length of one round, and the number of rounds. Items that look alike have the same kind."""
+    ahead = kinds[start + 1 : start + 1 + _LONGEST_PERIOD]
+    periods = (distance for distance, kind in enumerate(ahead, 1) if kind == kinds[start])
+    best_period, best_rounds = 1, 1
+    for period in islice(periods, _PERIODS_TRIED):
+        if best_rounds > 2 and period % best_period == 0 and period < best_period * best_rounds:
+            continue  # the same stretch again, in larger steps
+        rounds, one_round = 1, kinds[start : start + period]
+        while kinds[start + rounds * period : start + (rounds + 1) * period] == one_round:
+            rounds += 1
+        is_worthwhile = rounds > 2 or (rounds == 2 and (period > 3 or starts_with_group))
+        if is_worthwhile and rounds * period > best_rounds * best_period:
+            best_period, best_rounds = period, rounds
+    return best_period, best_rounds
 
 
 def join_far_from_pins(items: Sequence[Item], keep: int, sources: Sources) -> list[Item]:
@@ -115,6 +116,7 @@ def join_far_from_pins(items: Sequence[Item], keep: int, sources: Sources) -> li
     pins = [index for index, item in enumerate(items) if item.pinned][-8:]
 
     def distance(index: int) -> float:
+        """A fault counts for more than an end. At the same distance, a group is kept before a box."""
         to_ends = min(index + 1, len(items) - 1 - index) * (3 if pins else 1)
         return min([to_ends, *(abs(index - pin) for pin in pins)]) - isinstance(items[index], Group) / 2
 
@@ -125,6 +127,7 @@ def join_far_from_pins(items: Sequence[Item], keep: int, sources: Sources) -> li
 def join_rows(
     items: Sequence[Item], may_join: Callable[[int], bool], shortest: int, sources: Sources
 ) -> list[Item]:
+    """Make a group of each row of at least `shortest` neighbours whose indices all pass `may_join`."""
     joined: list[Item] = []
     for joins, run in groupby(range(len(items)), may_join):
         row = [items[index] for index in run]
@@ -134,7 +137,7 @@ def join_rows(
 
 
 def _branches(row: list[Item], sources: Sources) -> list[list[Item]]:
-    """One box for branches that never meet would suggest that they do. Many are left as one, for room."""
+    """Split a row where no arrow crosses, since one box would suggest a link. Many pieces stay one row."""
     home = {box: index for index, item in enumerate(row) for box in boxes_in(item)}
     starts, reached = [len(row)], len(row)
     for index in reversed(range(len(row))):

@@ -20,34 +20,27 @@ class LayoutError(RuntimeError):
 
 def render(dot: str, file_format: str) -> bytes:
     try:
+        return _render(dot, file_format)
+    except (ValueError, OSError, subprocess.TimeoutExpired) as error:
+        raise LayoutError(f"Graphviz could not make the {file_format}: {error}") from error
+
+
+def _render(dot: str, file_format: str) -> bytes:
+    try:
         import pygraphviz
     except ImportError:
         return _render_with_program(dot, file_format)
-    try:
-        with _lock, _silenced_stderr():
-            graph = pygraphviz.AGraph(string=dot)
-            try:
-                return bytes(graph.draw(format=file_format, prog="dot"))
-            finally:
-                graph.close()
-    except (ValueError, OSError) as error:
-        raise LayoutError(f"Graphviz could not make the {file_format}: {error}") from error
+    with _lock, _silenced_stderr(), contextlib.closing(pygraphviz.AGraph(string=dot)) as graph:
+        return bytes(graph.draw(format=file_format, prog="dot"))
 
 
 def _render_with_program(dot: str, file_format: str) -> bytes:
-    program = shutil.which("dot")
-    if not program:
+    if not (program := shutil.which("dot")):
         raise LayoutError(ADVICE)
-    try:
-        done = subprocess.run(
-            [program, f"-T{file_format}"], input=dot.encode(), capture_output=True, timeout=_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise LayoutError(f"Graphviz could not make the {file_format}: {error}") from error
+    command = [program, f"-T{file_format}"]
+    done = subprocess.run(command, input=dot.encode(), capture_output=True, timeout=_SECONDS)
     if done.returncode:
-        raise LayoutError(
-            f"Graphviz could not make the {file_format}: {done.stderr.decode(errors='replace')}"
-        )
+        raise ValueError(done.stderr.decode(errors="replace"))
     return done.stdout
 
 

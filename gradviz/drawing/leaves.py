@@ -47,10 +47,8 @@ class LeafCaptions:
             case Way.OUT_OF_SIGHT:
                 return LeafState.HIDDEN, "has a gradient" if has_gradient else "not visible from here"
             case Way.THROUGH_FUNCTION:
-                return (
-                    LeafState.HIDDEN,
-                    f"its gradient is up to {self._reach.function_of[leaf].kind}.backward",
-                )
+                function = self._reach.function_of[leaf]
+                return LeafState.HIDDEN, f"its gradient is up to {function.kind}.backward"
         is_left_out = leaf.parameter and leaf in self._material.not_optimized
         state = LeafState.NOT_OPTIMIZED if is_left_out else LeafState.TRAINABLE
         return state, self._gradient_words(value, leaf)

@@ -8,8 +8,9 @@ from pathlib import PurePath
 
 from ..record import Line
 from ..text import shorten
+from .text import printable
 
-CELL = re.compile(r"^<|ipykernel_\d+|ipython-input-")  # its file name changes from run to run
+CELL = re.compile(r"^<|ipykernel_\d+|ipython-input-")  # the file name of a notebook's cell
 _LONGEST_SOURCE = 200
 
 
@@ -44,6 +45,18 @@ class Lines:
         if (key := (line.file, line.line)) not in self._in_full:  # finding the function is slow
             self._in_full[key] = f"line {line.line}" + (f" in {line.function}" if line.function else "")
         return self._in_full[key]
+
+
+def same_line(one: Line | None, other: Line | None) -> bool:
+    """Unlike `==`, this is also true of two expressions on one line."""
+    return bool(one and other and (one.file, one.line) == (other.file, other.line))
+
+
+def source_around(line: Line, margin: int) -> dict[int, str]:
+    """The text of the line and of `margin` lines on each side, by their numbers."""
+    first = max(line.line - margin, 1)
+    texts = enumerate(line.file_lines[first - 1 : line.line + margin], first)
+    return {number: printable(text.rstrip().expandtabs(4)) for number, text in texts}
 
 
 def _shortest_name(path: PurePath, paths: set[PurePath]) -> str:

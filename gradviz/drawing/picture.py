@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import gc
 import html
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..explorer import delivery
 from ..files import write_whole
-from .collector import collector_paused
-from .dot import hover_lines, printable, to_dot
+from .dot import hover_lines, to_dot
 from .drawn import Drawn
 from .fold import Folding
 from .layout import LayoutError, render
 from .material import Material
 from .scene import Surroundings, scene_of
-from .text import for_console, to_text
+from .text import for_console, printable, to_text
 
 FORMATS = (".svg", ".png", ".pdf", ".dot", ".html")
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Drawing a large graph sets off full garbage collections, each of which scans all of torch's objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Picture:
@@ -32,11 +45,9 @@ class Picture:
         self, material: Material, folding: Folding, surroundings: Callable[[], Surroundings] = Surroundings
     ) -> None:
         """`surroundings` is called only if the explorer is wanted, so a still picture does not pay for it."""
-        self._drawn, self._fit, self._surroundings = (
-            Drawn(material, folding),
-            folding.is_automatic,
-            surroundings,
-        )
+        self._drawn = Drawn(material, folding)
+        self._fit = folding.is_automatic
+        self._surroundings = surroundings
 
     def __getstate__(self) -> dict[str, Any]:
         """A picture can go to another process. The record cannot, so all that needs it is made first."""
@@ -55,7 +66,7 @@ class Picture:
 
     @cached_property
     def _scene_data(self) -> dict[str, Any]:
-        with collector_paused():
+        with gc_paused():
             return scene_of(self._drawn, self._surroundings())
 
     @cached_property
@@ -65,6 +76,7 @@ class Picture:
     @cached_property
     def svg(self) -> str:
         svg = render(self.dot, "svg").decode()
+        svg = svg[svg.index("<svg") :]
 
         def retitled(match: re.Match[str]) -> str:
             hover = self._hovers.get(html.unescape(match[1] or ""), "")
@@ -72,9 +84,7 @@ class Picture:
             return f"<title>{text}</title>\n" if text else ""
 
         # Comments name the Graphviz version, and its own titles would pop up as "n3".
-        svg = re.sub(
-            r"<!--.*?-->\n?|<title>(.*?)</title>\n?", retitled, svg[svg.index("<svg") :], flags=re.DOTALL
-        )
+        svg = re.sub(r"<!--.*?-->\n?|<title>(.*?)</title>\n?", retitled, svg, flags=re.DOTALL)
         opening, _, rest = svg.partition(">")
         return f'{opening} role="img"><desc>{html.escape(self._text)}</desc>{rest}'
 
@@ -83,9 +93,8 @@ class Picture:
         path = Path(path)
         suffix = path.suffix.lower()
         if suffix not in FORMATS:
-            raise ValueError(
-                f"Cannot tell a format from {path.name!r}. End the name in {', '.join(FORMATS)}."
-            )
+            endings = ", ".join(FORMATS)
+            raise ValueError(f"Cannot tell a format from {path.name!r}. End the name in {endings}.")
         if suffix == ".html":
             write_whole(path, delivery.page(printable(path.stem), self._opened_html()).encode())
         elif suffix in (".svg", ".dot"):
@@ -108,6 +117,7 @@ class Picture:
             return bundle
 
     def _still_bundle(self) -> dict[str, str]:
+        """A notebook's output with the image and the text, and without the explorer."""
         try:
             return {"image/svg+xml": self.svg, "text/plain": str(self)}
         except LayoutError as error:
@@ -119,7 +129,7 @@ class Picture:
         return delivery.to_json(self._scene_data | closed)
 
     def _opened_html(self) -> str:
-        """For a page that has the explorer's script. Without scripts, and in print, it is the still."""
+        """For a page that has the explorer's script. Without scripts, and in print, it is the SVG."""
         try:
             still = self.svg
         except LayoutError:

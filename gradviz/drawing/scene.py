@@ -18,16 +18,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..rules.finding import Finding
-from .dot import printable
 from .drawn import Drawn
 from .fold import Folding
 from .material import Material
 from .scene_graph import SceneGraph
 from .scene_rows import Data, SharedRows, WeightTable
+from .text import printable
 
 FORMAT = 1
 MOST_TENSORS = 30_000  # in all the graphs of one scene
-_OPENS_AT_ONCE = 100  # tensors; a smaller graph is shown as its still, with a button
+_OPENS_AT_ONCE = 100  # tensors; a smaller graph is shown as an SVG, with a button
+
+Facts = list[tuple[str, str]]  # the rows of a finding's report, such as ("Why", "...")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Surroundings:
     """What a run adds to one of its pictures."""
 
     other_graphs: Sequence[Material] = ()
-    findings: Sequence[tuple[Finding, list[tuple[str, str]]]] = ()  # each with the rows of its report
+    findings: Sequence[tuple[Finding, Facts]] = ()
     verdict: str = ""
     weights: WeightTable | None = None
 
@@ -58,8 +60,8 @@ def scene_of(first: Drawn, surroundings: Surroundings) -> Data:
         drawn.append(other)
     drawn.sort(key=lambda one: one.material.backward.serial if one.material.backward else math.inf)
 
-    tables = SharedRows()
-    graphs = [SceneGraph(one, tables, surroundings.weights) for one in drawn]
+    rows = SharedRows()
+    graphs = [SceneGraph(one, rows, surroundings.weights) for one in drawn]
     main = graphs[drawn.index(first)]
     is_measured = bool(main.walk and first.material.backward and first.material.backward.visits)
     scene = {
@@ -68,24 +70,16 @@ def scene_of(first: Drawn, surroundings: Surroundings) -> Data:
         "stepping": is_measured,
         "first": graphs.index(main),
         "graphs": [graph.as_data() for graph in graphs],
-        "findings": [_finding(*pair, main, graphs, tables) for pair in surroundings.findings],
+        "findings": [_finding(*pair, main, graphs, rows) for pair in surroundings.findings],
         "verdict": printable(verdict.strip()),
     }
     if table := surroundings.weights:
         scene["weights"] = {"rows": table.rows, "ticks": table.ticks, "caption": table.caption}
-    return scene | {
-        "cards": tables.cards.rows,
-        "arrowKinds": tables.kinds.rows,
-        "sources": tables.sources.rows,
-    }
+    return scene | {"cards": rows.cards.rows, "arrowKinds": rows.kinds.rows, "sources": rows.sources.rows}
 
 
 def _finding(
-    finding: Finding,
-    facts: list[tuple[str, str]],
-    main: SceneGraph,
-    graphs: list[SceneGraph],
-    tables: SharedRows,
+    finding: Finding, facts: Facts, main: SceneGraph, graphs: list[SceneGraph], rows: SharedRows
 ) -> Data:
     data: Data = {
         "title": f"{finding.severity}: {finding.code}",
@@ -93,7 +87,7 @@ def _finding(
         "facts": [(label, printable(words)) for label, words in facts],
     }
     if finding.cause:
-        data["source"] = tables.source(finding.cause, main.lines)
+        data["source"] = rows.source(finding.cause, main.lines)
     for graph in (main, *graphs):
         if finding in graph.drawn.material.findings and (box := graph.box_of(finding)) is not None:
             return data | {"graph": graphs.index(graph), "box": box}

@@ -1,9 +1,13 @@
-"""One graph of a scene: its boxes, folds and arrows as data. scene.py describes the format."""
+"""One graph of a scene: its boxes, folds and arrows as data. scene.py describes the format.
+
+A fold is a box that opens into several. The still picture is the SVG that is shown before the explorer opens.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from ..analysis.naming import shape_text
@@ -11,20 +15,22 @@ from ..record import Value
 from ..rules.finding import Finding
 from ..text import shorten
 from .captions import saved_caption
-from .dot import legend, printable
+from .dot import legend
 from .drawn import Drawn
-from .graph import LONGEST_NAME, Arrow, Box, Look
+from .graph import LONGEST_NAME, Arrow, Box
+from .lines import same_line
 from .scene_rows import Data, SharedRows, WeightTable, without_defaults
-from .steps import Steps, size_text
+from .steps import Steps, change_of_fold, size_text
+from .text import printable
 from .tree import Branch, FoldTree
 
 
 class SceneGraph:
-    def __init__(self, drawn: Drawn, tables: SharedRows, table: WeightTable | None) -> None:
-        self.drawn, self.lines, self._tables = drawn, drawn.lines, tables
-        self._weights = table.weights if table else {}
-        self._tree, self._steps = FoldTree(drawn.still, drawn.folder), Steps(drawn.material)
-        self._branches = self._tree.branches()
+    def __init__(self, drawn: Drawn, rows: SharedRows, weights: WeightTable | None) -> None:
+        self.drawn, self.lines, self._rows = drawn, drawn.lines, rows
+        self._weights = weights.weights if weights else {}
+        self._steps = Steps(drawn.material)
+        self._branches = FoldTree(drawn.still, drawn.foldable).branches()
         self._number_of = {branch.box: number for number, branch in enumerate(self._branches)}
         self._still_names = drawn.still.names()
         self.walk = self._steps.walk(drawn.lines)
@@ -52,23 +58,19 @@ class SceneGraph:
         return f"{backward.op}() from {names}{self.lines.caption(backward.stack.line, ', ')}{ending}"
 
     def box_of(self, finding: Finding) -> int | None:
-        """Where a finding leads: its cut, a box that it marks, its line, or one of its weights."""
+        """Where a finding leads: its cut, a box that it marks, one of its weights, its line, or its loss."""
         whole, subject = self.drawn.whole, finding.subject
-        cause = finding.cause and (finding.cause.file, finding.cause.line)
         weights = set(subject.weights)
-
-        def candidates() -> Iterator[Box]:
-            cuts = [arrow for arrow in reversed(whole.arrows) if arrow.fault and arrow.line]
-            yield from (cut.target for cut in cuts if cut.line and (cut.line.file, cut.line.line) == cause)
-            marked = [box for box in whole.boxes if box.value in subject.marks]
-            yield from sorted(marked, key=lambda box: not box.blamed)
-            yield from (box for box in whole.boxes if box.value and box.value.leaf in weights)
-            yield from (
-                b for b in whole.boxes if b.blamed and b.lines and (b.lines[0].file, b.lines[0].line) == cause
-            )
-            yield from (box for box in whole.boxes if box.value in subject.roots)
-
-        return next((self._number_of[box] for box in candidates()), None)
+        cuts = [arrow for arrow in reversed(whole.arrows) if arrow.fault]
+        marked = [box for box in whole.boxes if box.value in subject.marks]
+        candidates = chain(
+            (cut.target for cut in cuts if same_line(cut.line, finding.cause)),
+            sorted(marked, key=lambda box: not box.blamed),
+            (box for box in whole.boxes if box.value and box.value.leaf in weights),
+            (box for box in whole.boxes if box.blamed and same_line(box.lines[0], finding.cause)),
+            (box for box in whole.boxes if box.value in subject.roots),
+        )
+        return next((self._number_of[box] for box in candidates), None)
 
     def _start(self) -> int | None:
         """The fault as the still picture shows it, so that no fold has to open."""
@@ -99,13 +101,14 @@ class SceneGraph:
         if self.walk:
             step, words = self._step(branch)
             data, card = data | step, card | words
-        return without_defaults(data | {"card": self._tables.cards.add(card)})
+        return without_defaults(data | {"card": self._rows.cards.add(card)})
 
     def _card(self, box: Box) -> Data:
+        """What a box says, but for its name. Boxes that say the same share one card."""
         looks = {
             box.look.name.lower(): True,
             "unrecorded": not box.recorded and not box.leaf_state,
-            "freed": box.freed and box.look is Look.RECORDED,
+            "freed": box.is_greyed,
             "all-frozen": box.frozen,
             "root": box.root,
             "at-fault": box.is_at_fault,
@@ -118,11 +121,12 @@ class SceneGraph:
                 for n in self.drawn.still.short_notes(box)
             ],
             "facts": [(label, printable(words)) for label, words in self._facts(box) if words],
-            "source": self._tables.source(box.lines[0], self.lines) if box.lines else None,
+            "source": self._rows.source(box.lines[0], self.lines) if box.lines else None,
             "blamed": box.blamed,
         }
 
     def _facts(self, box: Box) -> Iterator[tuple[str, str]]:
+        """The rows, each a label and some words, that the panel shows when this box is selected."""
         if not (value := box.value):
             yield "fold", ", ".join(box.details)
             counts = (note.text for note in box.notes if note.text.startswith("weights: ") and not note.fault)
@@ -146,8 +150,8 @@ class SceneGraph:
         visited = [value for value in tensors if value in steps.number_of]
         first = min(visited, key=steps.number_of.__getitem__, default=None)
         step = {"step": steps.number_of[first], "gradient": steps.gradient(first)} if first else {}
-        states = [steps.before_and_after(value) for value in tensors if not (branch.parts and value.leaf)]
-        before, after, frees = states[0] if not branch.parts else _state_of_fold(states)
+        changes = [steps.change(value) for value in tensors if not (branch.parts and value.leaf)]
+        before, after, frees = change_of_fold(changes) if branch.parts else changes[0]
         return step, {"before": printable(before), "after": printable(after), "frees": frees}
 
     def _arrow(self, arrow: Arrow) -> list[Any]:
@@ -159,35 +163,24 @@ class SceneGraph:
             "fault": arrow.fault,
             "reached": self._is_reached(value, operand) and not arrow.cut,
             "label": [printable(text) for text in arrow.label] or None,
-            "source": self._tables.source(arrow.line, self.lines),
+            "source": self._rows.source(arrow.line, self.lines),
         }
-        data: list[Any] = [
-            self._number_of[arrow.source],
-            self._number_of[arrow.target],
-            self._tables.kinds.add(kind),
-        ]
-        if (size := self._steps.passed(value, operand) if self.walk else None) is None:
-            return data
-        return [
-            *data,
-            float(f"{size:.3g}") if math.isfinite(size) else "NaN" if math.isnan(size) else "Infinity",
-        ]
+        data: list[Any] = [self._number_of[arrow.source], self._number_of[arrow.target]]
+        data.append(self._rows.kinds.add(kind))
+        if self.walk and (size := self._steps.passed(value, operand)) is not None:
+            data.append(_json_number(size))
+        return data
 
     def _is_reached(self, value: Value, operand: Value) -> bool:
-        reached = self._steps.reached
-        return (
-            value in reached
-            and not value.leaf
-            and (operand in reached or self._steps.passed(value, operand) is not None)
-        )
+        """Whether backward goes along the arrow from `value` back to `operand`."""
+        steps = self._steps
+        if value.leaf or value not in steps.reached:
+            return False
+        return operand in steps.reached or steps.passed(value, operand) is not None
 
 
-def _state_of_fold(states: list[tuple[str, str, bool]]) -> tuple[str, str, bool]:
-    raised = [state for state in states if state[1].startswith("raises")]
-    if raised:
-        return raised[0]
-    if any(frees for _, _, frees in states):
-        return "holds saved tensors", "frees saved tensors", True
-    if any(before.startswith("holds") for before, _, _ in states):
-        return "holds saved tensors", "keeps saved tensors", False
-    return "", "", False
+def _json_number(size: float) -> float | str:
+    """JSON has no NaN or infinity, so those are sent as JavaScript spells them."""
+    if math.isfinite(size):
+        return float(f"{size:.3g}")
+    return "NaN" if math.isnan(size) else "Infinity"

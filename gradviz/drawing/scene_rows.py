@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from ..record import Leaf, Line
 from ..text import shorten
-from .dot import printable
-from .lines import Lines
+from .lines import Lines, source_around
 
 _LINES_AROUND = 3
 _LONGEST_LINE = 200
@@ -25,9 +24,8 @@ class WeightTable(NamedTuple):
 
 
 def without_defaults(data: Data) -> Data:
-    return {
-        key: value for key, value in data.items() if value is not None and value is not False and value != ""
-    }
+    """Leaves out None, False and "", to keep the scene small. 0 stays: it is the number of a row."""
+    return {key: item for key, item in data.items() if item is not None and item is not False and item != ""}
 
 
 class _Table:
@@ -53,13 +51,7 @@ class SharedRows:
             return None
         if (key := (line.file, line.line)) in self.sources.numbers:
             return self.sources.numbers[key]
-        first = max(line.line - _LINES_AROUND, 1)
-        around = [
-            text.rstrip().expandtabs(4) for text in line.file_lines[first - 1 : line.line + _LINES_AROUND]
-        ]
-        texts = [
-            shorten(text, _LONGEST_LINE) for text in dedent("\n".join(map(printable, around))).split("\n")
-        ]
-        return self.sources.add(
-            {"place": lines.place(line), "first": first, "line": line.line, "lines": texts}, key
-        )
+        around = source_around(line, _LINES_AROUND)
+        texts = [shorten(text, _LONGEST_LINE) for text in dedent("\n".join(around.values())).split("\n")]
+        row = {"place": lines.place(line), "first": min(around), "line": line.line, "lines": texts}
+        return self.sources.add(row, key)

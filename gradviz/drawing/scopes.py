@@ -47,10 +47,8 @@ class RecordedScopes:
             outer = next((c.module for c in reversed(call.path[:-1]) if c.module), None)
             path = call.module.path
             containers = path[path.index(outer) + 1 : -1] if outer and outer in path else []
-            return [
-                *map(self._scope, containers),
-                self._scope(call.module)._replace(key=call, line=call.line),
-            ]
+            called = self._scope(call.module)._replace(key=call, line=call.line)
+            return [*map(self._scope, containers), called]
         where = self._lines.caption(call.line, ", ")
         if call.kind == "checkpoint":
             name, kind, frame = "checkpoint", "non-reentrant", f"checkpoint{where}: recorded, recomputed"
@@ -91,6 +89,7 @@ def guess_scopes(boxes: Mapping[Value, Box], parents: Mapping[Value, list[Value]
 
 
 def shared_scopes(one: Scopes, other: Scopes) -> Scopes:
+    """The calls that both lie in."""
     if one is other:
         return one
     return tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))

@@ -1,4 +1,4 @@
-"""Which values a picture shows."""
+"""Which tensors get a box. A `Value` is the record of one tensor, and its parents are its operands."""
 
 from __future__ import annotations
 
@@ -39,6 +39,7 @@ def _history(material: Material, marked: Collection[Value]) -> list[Value]:
 
 
 def _without_plain_data(history: list[Value], wanted: Collection[Value]) -> Parents:
+    """Leave out inputs and constants, and all that was computed from them alone."""
     shown: Parents = {}
     for value in history:
         parents = [parent for parent in dict.fromkeys(value.parents) if parent in shown]

@@ -17,7 +17,10 @@ _MOST_FAULTS = 2
 
 
 def summary(group: Group, leaves_used: Mapping[Box, list[Box]], loose: Collection[Box]) -> Box:
-    """`loose` leaves have boxes of their own, and only the module that owns them counts them too."""
+    """`leaves_used` has each operation's leaves, which the fold takes in and counts.
+
+    `loose` leaves keep boxes of their own, and only the module that owns them counts them too.
+    """
     name, kind = title(group)
     box = Box(name, Look.FOLDED, scopes=reduce(shared_scopes, (b.scopes for b in group.boxes)), group=group)
     operations = [member for member in group.boxes if not member.leaf_state]
@@ -87,11 +90,8 @@ def _faulty_weights(fold: str, leaves: list[Box]) -> list[Note]:
     for leaf in faulty:
         module = leaf.name.rpartition(".")[0] if leaf.scopes else leaf.name
         by_module.setdefault(module, []).append(leaf.name)
-    if (
-        len(faulty) == len(leaves)
-        and len(by_module) == 1
-        and f"{next(iter(by_module))}.".startswith(f"{fold}.")
-    ):
+    is_the_fold = len(by_module) == 1 and all(f"{module}.".startswith(f"{fold}.") for module in by_module)
+    if is_the_fold and len(faulty) == len(leaves):
         return []
     named = [names[:2] for names in list(by_module.values())[:_MOST_NAMED]]
     lines = [" and ".join([first, *(name.rpartition(".")[2] for name in rest)]) for first, *rest in named]

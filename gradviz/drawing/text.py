@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
+import unicodedata
 
-from .dot import frame_of, printable
 from .graph import Arrow, Box, Graph, Look, Note
 
 
@@ -16,7 +16,7 @@ def to_text(graph: Graph) -> str:
     lines = ["Autograd graph, inputs first:"]
     previous_frame, labelled = None, set()
     for box in graph.boxes:
-        frame = frame_of(box)
+        frame = box.framed_scope
         if frame and frame != previous_frame:
             lines.append(f"  [{frame.frame}]")
         previous_frame, indent = frame, "    " if frame else "  "
@@ -50,6 +50,13 @@ def _notes(notes: list[Note]) -> str:
             text += "  !! " if note.fault else "  -- "
         text, follows_code = text + note.text, note.code
     return text
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, since XML forbids them and terminals obey them."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in text)
 
 
 def for_console(text: str) -> str:

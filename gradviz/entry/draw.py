@@ -11,10 +11,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..drawing.collector import collector_paused
 from ..drawing.fold import Folding
 from ..drawing.material import Material
-from ..drawing.picture import Picture
+from ..drawing.picture import Picture, gc_paused
 from ..record import UNKNOWN, Leaf, Record, Snapshot, Value
 from ..recording import live, probe, recorder
 from ..recording.failures import variables_of
@@ -37,7 +36,7 @@ def draw(
     """
     folding, tracing = folding_for(depth, expand), recorder.current()
     registry = tracing.registry if tracing else Registry(Record(), keep_nodes=True)
-    with collector_paused():
+    with gc_paused():
         roots, snapshot = capture(tensors, names, registry)
         norms = _gradient_norms(tensors, registry) if any(snapshot.has_gradient.values()) else {}
         if registry.nodes:

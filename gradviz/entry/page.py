@@ -5,7 +5,8 @@ from __future__ import annotations
 import html
 from typing import Any
 
-from ..drawing.dot import printable
+from ..drawing.lines import source_around
+from ..drawing.text import printable
 from ..explorer import delivery
 from ..report.findings import as_html, prose
 from ..rules.finding import Finding
@@ -30,12 +31,8 @@ def page(tracing: Tracing, script: str, variables: dict[str, Any]) -> str:
 def _source(finding: Finding) -> str:
     if not (line := finding.subject.stack.line):
         return ""
-    numbers = range(max(line.line - _AROUND, 1), min(line.line + _AROUND, len(line.file_lines)) + 1)
-    lines = {
-        n: html.escape(f"{n:4}  {printable(line.file_lines[n - 1].rstrip().expandtabs(4))}") for n in numbers
-    }
-    return (
-        "<pre>"
-        + "\n".join(f"<mark>{text}</mark>" if n == line.line else text for n, text in lines.items())
-        + "</pre>"
-    )
+    rows = []
+    for number, text in source_around(line, _AROUND).items():
+        row = html.escape(f"{number:4}  {text}")
+        rows.append(f"<mark>{row}</mark>" if number == line.line else row)
+    return "<pre>" + "\n".join(rows) + "</pre>"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..drawing.dot import printable
 from ..drawing.scene_rows import WeightTable
+from ..drawing.text import printable
 from ..rules.finding import Finding
 from . import table
 from .findings import rows_of, where

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..drawing.dot import printable
+from ..drawing.text import printable
 from ..text import counted, shorten
 from .findings import prose, where
 from .weight_rows import Weight

@@ -1,4 +1,7 @@
-"""The means of folding one graph. Which of them to use is decided in fold.py."""
+"""A graph that is ready to be folded, which is to draw a group of boxes as one. fold.py chooses the groups.
+
+A choice is a list of items: single boxes and groups. `count` gives its size, and `collapse` draws it.
+"""
 
 from __future__ import annotations
 
@@ -22,24 +25,22 @@ def opened(items: Iterable[Item], should_open: Callable[[Group], bool]) -> list[
     return result
 
 
-class Folder:
+class Foldable:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.sources: dict[Box, list[Box]] = {}
-        for arrow in graph.arrows:
-            self.sources.setdefault(arrow.target, []).append(arrow.source)
+        self.sources = graph.sources()
         # A leaf belongs to no moment in time, so it is in no group: it goes wherever its users go.
-        self.users: dict[Box, list[Box]] = {}
-        self.leaves_used: dict[Box, list[Box]] = {}
+        self.users: dict[Box, list[Box]] = {}  # for each leaf, the operations that use it
+        self.leaves_used: dict[Box, list[Box]] = {}  # for each operation, the leaves that it uses
         for arrow in graph.arrows:
             leaf = arrow.source
-            if leaf.leaf_state and leaf not in self.sources and not leaf.root:
+            if leaf.leaf_state and not self.sources[leaf] and not leaf.root:
                 self.users.setdefault(leaf, []).append(arrow.target)
                 self.leaves_used.setdefault(arrow.target, []).append(leaf)
         for box, leaves in self.leaves_used.items():
             box.signature = box.signature, *(leaf.signature for leaf in leaves)
 
-        linked = self.sources.keys() | {arrow.source for arrow in graph.arrows}
+        linked = {box for arrow in graph.arrows for box in (arrow.source, arrow.target)}
         unlinked = dict.fromkeys(box for box in graph.boxes if box.leaf_state and box not in linked)
         others = (box for box in graph.boxes if box not in self.users and box not in unlinked)
         self.tree = by_scope(unlinked) + by_scope(others)
@@ -54,22 +55,17 @@ class Folder:
     def holds_one_box(self, group: Group) -> bool:
         return len(group.boxes) == 1 and group.boxes[0] not in self.leaves_used
 
-    def is_plain(self, item: Item) -> bool:
-        """It has no fault, cause, weight, cut or frame."""
-        return not any(
-            box in self._notable
-            or box.blamed
-            or box.root
-            or box.leaf_state
-            or any(s.frame for s in box.scopes)
-            for box in boxes_in(item)
-        )
-
     def join_plain(self, items: list[Item], shortest: int, after: int = -1) -> list[Item]:
         """Folds each row of at least `shortest` plain items that come after the index `after`."""
-        return join_rows(
-            items, lambda index: index > after and self.is_plain(items[index]), shortest, self.sources
-        )
+
+        def may_join(index: int) -> bool:
+            return index > after and not any(map(self._stands_out, boxes_in(items[index])))
+
+        return join_rows(items, may_join, shortest, self.sources)
+
+    def _stands_out(self, box: Box) -> bool:
+        """It has a fault, a cause, a weight, a cut or a frame, or it is an output. Other boxes are plain."""
+        return bool(box in self._notable or box.blamed or box.root or box.leaf_state or box.framed_scope)
 
     def loose_leaves(self, items: list[Item]) -> list[list[Box]]:
         """The leaves that no fold among `items` takes in. Each inner list is drawn as one box."""
@@ -83,9 +79,8 @@ class Folder:
                 loose.append((leaf, frozenset(places)))
         alike: dict[object, list[Box]] = {}
         for leaf, used_in in loose:
-            alike.setdefault((used_in if len(loose) <= _MANY_LEAVES else None, leaf.signature), []).append(
-                leaf
-            )
+            key = (used_in, leaf.signature) if len(loose) <= _MANY_LEAVES else leaf.signature
+            alike.setdefault(key, []).append(leaf)
         bundles = []
         for leaves in alike.values():
             bundles += [leaves] if len(leaves) > _MOST_ALIKE_LEAVES else [[leaf] for leaf in leaves]

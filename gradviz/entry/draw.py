@@ -34,7 +34,8 @@ def draw(
     A large graph is folded: `depth` opens that many levels of modules, and `expand` the ones named.
     Inside `trace()`, the picture also shows what autograd did not record.
     """
-    folding, tracing = folding_for(depth, expand), recorder.current()
+    folding = folding_for(depth, expand)
+    tracing = recorder.current()
     registry = tracing.registry if tracing else Registry(Record(), keep_nodes=True)
     with gc_paused():
         roots, snapshot = capture(tensors, names, registry)
@@ -78,6 +79,7 @@ def _exact_norm(gradient: Tensor, estimate: float) -> float:
 
 
 def capture(tensors: Any, names: Names, registry: Registry) -> tuple[list[Value], Snapshot]:
+    """The records of `tensors`, and what their live graph shows now."""
     found = list(_walk(tensors, "", set()))
     if not found:
         hint = "Call the module on some input, and pass the output or the loss first: draw(loss, model)."
@@ -95,8 +97,10 @@ def callers_variables() -> dict[str, Any]:
 
 
 def given_names(names: Names) -> list[tuple[str, Tensor | nn.Module]]:
-    if names is None or isinstance(names, nn.Module):
-        return [] if names is None else [("", names)]
+    if names is None:
+        return []
+    if isinstance(names, nn.Module):
+        return [("", names)]
     if not isinstance(names, Mapping):
         raise TypeError(
             f"The names must be a module, or a dict of name -> tensor, not {type(names).__name__}. "

@@ -17,6 +17,7 @@ from .tracing import Tracing
 
 _watchers: dict[int, _Watcher] = {}
 _FEW_PASSES = 3  # a cell with more holds a whole training loop, and not one step of it
+_WHY_USAGE = "%why takes no arguments. Put it alone on the first line of the cell that trains."
 
 
 class _Watcher:
@@ -27,7 +28,7 @@ class _Watcher:
         self.events = {"pre_run_cell": self.before_cell, "post_run_cell": self.after_cell}
         self.cells: list[str] = []  # the source of those that have run since the last backward pass
         self.last_round: list[str] = []  # the same, for the cells that led up to that pass
-        self.serial = self.step = 0  # the record's, when this cell began
+        self.serial = self.step = 0  # how far the record's two counters were when this cell began
 
     def before_cell(self, info: Any = None) -> None:
         if not self.tracing.is_running:
@@ -50,15 +51,7 @@ class _Watcher:
         passes = [p for p in record.passes if p.serial > self.serial and p.op == "backward"]
         if passes:
             self.last_round, self.cells = self.cells if len(passes) <= _FEW_PASSES else [], []
-        findings = []
-        if passes or record.step > self.step:
-            findings = tracing.report().findings
-        elif error or record.empty_reads or tracing.recorder.own_fault:
-            # This cell trained nothing, so a warning about the training was shown under an earlier one.
-            about_this_cell = (NOT_VISIBLE.name, NON_LEAF_GRAD.name)
-            findings = [
-                f for f in tracing.report().findings if f.severity == "error" or f.code in about_this_cell
-            ]
+        findings = self._findings_for_cell(has_trained=bool(passes) or record.step > self.step, error=error)
         if (findings or record.experiments) and not notes.has_note(error):
             closing = tracing.report().closing if record.experiments else ""
             findings = [self._with_old_class_noted(finding) for finding in findings]
@@ -67,17 +60,33 @@ class _Watcher:
         if tracing.recorder.own_fault:
             self.tracing = _new_tracing()
 
+    def _findings_for_cell(self, has_trained: bool, error: BaseException | None) -> list[Finding]:
+        tracing = self.tracing
+        if has_trained:
+            return tracing.report().findings
+        if not (error or tracing.record.empty_reads or tracing.recorder.own_fault):
+            return []
+        # Any warning about the training has been shown under an earlier cell.
+        about_this_cell = (NOT_VISIBLE.name, NON_LEAF_GRAD.name)
+        return [f for f in tracing.report().findings if f.severity == "error" or f.code in about_this_cell]
+
     def why(self, line: str) -> None:
         """Put `%why` at the top of a cell that trains, to find out why its model does not learn."""
         if line.strip():
-            raise TypeError(
-                "%why takes no arguments. Put it alone on the first line of the cell that trains."
-            )
+            raise TypeError(_WHY_USAGE)
         self.before_cell()  # this cell may have just loaded the extension
         self.tracing.start_taping()
 
     def _with_old_class_noted(self, finding: Finding) -> Finding:
         """Running a class's cell again does not change the objects that were built from it."""
+        if not (name := self._old_class_at_fault(finding)):
+            return finding
+        why = f"This model was built from an older class `{name}`, which you have since redefined."
+        fix = "Build the model and its optimizer again, so that they use the class as it now is."
+        fix += f" If that has this line too: {finding.fix}"
+        return replace(finding, why=f"{finding.why} {why}", fix=fix)
+
+    def _old_class_at_fault(self, finding: Finding) -> str | None:
         stack = finding.subject.stack
         involved = {call.module for call in stack.call.path} if stack.call else set()
         involved |= {module for leaf in finding.subject.weights if leaf.module for module in leaf.module.path}
@@ -85,16 +94,8 @@ class _Watcher:
         for module, instance in self.tracing.recorder.registry.models.modules():
             for built_from in type(instance).__mro__ if module in involved else ():
                 if built_from.__name__ in at_fault and self._is_redefined(built_from):
-                    why = (
-                        f"{finding.why} This model was built from an older class "
-                        f"`{built_from.__name__}`, which you have since redefined."
-                    )
-                    fix = (
-                        "Build the model and its optimizer again, so that they use the "
-                        f"class as it now is. If that has this line too: {finding.fix}"
-                    )
-                    return replace(finding, why=why, fix=fix)
-        return finding
+                    return built_from.__name__
+        return None
 
     def _is_redefined(self, old: type) -> bool:
         now = self.shell.user_ns.get(old.__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -42,16 +42,19 @@ class Job:
             self._standard_error = os.dup(2)
             self.patches.callback(self._release_standard_error)
         self.patches.enter_context(before_sigterm(self._terminated))
-        start_workers = ProcessContext.__init__
+        self.patches.enter_context(self._watching_for_workers())
+        self.tracing.start()
+
+    def _watching_for_workers(self) -> AbstractContextManager[object]:
+        """Processes that `torch.multiprocessing.spawn` starts are not traced, and the report must say so."""
+        original = ProcessContext.__init__
 
         def note_workers(*args: Any, **kwargs: Any) -> None:
-            self.tracing.record.blind_spots["process"] = self.tracing.recorder.stack_reader.locate(
-                sys._getframe()
-            )
-            start_workers(*args, **kwargs)
+            stack = self.tracing.recorder.stack_reader.locate(sys._getframe())
+            self.tracing.record.blind_spots["process"] = stack
+            original(*args, **kwargs)
 
-        self.patches.enter_context(patch.object(ProcessContext, "__init__", note_workers))
-        self.tracing.start()
+        return patch.object(ProcessContext, "__init__", note_workers)
 
     def stop(self, error: BaseException | None) -> None:
         tracing, has_exited = self.tracing, isinstance(error, SystemExit)
@@ -61,7 +64,7 @@ class Job:
         if not has_exited and notes.is_printed(error):  # by a `with gradviz.trace()` in the script
             self._printed.update(identity(f) for f in tracing.report().findings if f.severity == "error")
 
-    def fails(self) -> bool:
+    def finish(self) -> bool:
         """Make the last report, and say whether a status of 0 should become 1."""
         if os.getpid() != self.process:  # a forked child ends here too
             return False
@@ -103,12 +106,15 @@ class Job:
             self._say(f"gradviz: {problem.words}", gap=False)
 
     def _about_earlier(self, findings: list[Finding]) -> list[str]:
+        """What has become of the warnings that were printed while the job ran."""
+        if self.tracing.report().diagnosis.has_error:
+            return []
         remarks = []
         if above := sum(f.severity == "warning" and identity(f) in self._printed for f in findings):
             remarks.append(f"{counted(above, 'warning')} above still {'stands' if above == 1 else 'stand'}.")
         if passed := len(self.live.noted - set(map(identity, findings))):
             remarks.append(f'{passed:,} of the {len(self.live.noted):,} noted "so far" above did not last.')
-        return remarks if not self.tracing.report().diagnosis.has_error else []
+        return remarks
 
     def _say(self, text: str, gap: bool = True) -> None:
         """Unbuffered, since a signal may come while the job itself is printing."""

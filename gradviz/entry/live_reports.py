@@ -55,7 +55,7 @@ class LiveReports:
         has_passed_a_tenth_step = training.steps % _STEPS < new_steps
         if has_passed_a_tenth_step or new_passes >= (_PASSES + _STEPS if new_steps else _PASSES):
             return True
-        # A weight that has just run out of patience should not wait for the next review.
+        # A weight that has failed PATIENCE times in a row gets a warning, which should not wait for a review.
         return max(new_steps, new_passes) >= 2 and any(
             0 <= history.streak - PATIENCE < new_steps or 0 <= history.wasted - PATIENCE < new_passes
             for history in training.of.values()

@@ -16,7 +16,8 @@ def has_note(error: BaseException | None) -> bool:
 
 def is_printed(error: BaseException | None) -> bool:
     """Whether `sys.excepthook` is known to print a report with this exception."""
-    return has_note(error) and (sys.excepthook is sys.__excepthook__ or isinstance(sys.excepthook, _Hook))
+    hook = sys.excepthook
+    return has_note(error) and (hook is sys.__excepthook__ or isinstance(hook, _Python310Hook))
 
 
 def attach(error: BaseException, report: str) -> None:
@@ -27,8 +28,8 @@ def attach(error: BaseException, report: str) -> None:
     if shell := ipython and ipython.get_ipython():
         if not _prints_notes(shell):
             _after_the_cell(shell, error, report)
-    elif sys.version_info < (3, 11) and not isinstance(sys.excepthook, _Hook):
-        sys.excepthook = _Hook(sys.excepthook)
+    elif sys.version_info < (3, 11) and not isinstance(sys.excepthook, _Python310Hook):
+        sys.excepthook = _Python310Hook(sys.excepthook)
 
 
 def _reports_on(error: BaseException) -> list[str]:
@@ -60,7 +61,7 @@ def _after_the_cell(shell: Any, error: BaseException, report: str) -> None:
     shell.events.register("post_run_cell", show)
 
 
-class _Hook:
+class _Python310Hook:
     """For Python 3.10, which prints no notes. It finds the report on the exception, so keeps none alive."""
 
     def __init__(self, before: Any) -> None:
@@ -75,6 +76,7 @@ class _Hook:
 
 @contextmanager
 def _taken_off(error: BaseException) -> Iterator[list[str]]:
+    """Take the reports off the exception and its causes, and put them back afterwards."""
     notes = [(shown, vars(shown)["__notes__"]) for shown in _shown_with(error) if _reports_on(shown)]
     reports = [report for shown, _ in notes for report in _reports_on(shown)]
     for shown, its in notes:

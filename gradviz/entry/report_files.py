@@ -31,8 +31,13 @@ class Refusal(Exception):
 
 
 class Problem(NamedTuple):
+    """Why a file was not written."""
+
     words: str
-    is_failure: bool
+    is_failure: bool  # the command must not exit with 0
+
+
+_NO_PICTURE = Problem("no backward pass ran, so there is no picture.", is_failure=False)
 
 
 class ReportFiles:
@@ -53,14 +58,10 @@ class ReportFiles:
                     write_whole(path, (json.dumps(as_json(tracing.report()), indent=2) + "\n").encode())
                 elif kind == "html":
                     write_whole(path, page(tracing, self.script, variables).encode())
-                elif picture := RunPictures(tracing).of_first_fault(
-                    tracing.report().findings, variables, or_last_pass=True
-                ):
+                elif picture := RunPictures(tracing).for_file(variables):
                     picture.save(path)
                 else:
-                    problems.append(
-                        Problem("no backward pass ran, so there is no picture.", is_failure=False)
-                    )
+                    problems.append(_NO_PICTURE)
             except Exception as error:
                 if is_from_signal_handler(error):
                     raise
@@ -79,6 +80,7 @@ def rank_of_this_process() -> int | None:
 
 
 def _writable(name: str, script: str, rank: int | None) -> Path:
+    """This process's path for the file `name`. It is tried, and left as it was."""
     path = Path(name).absolute()  # the script may change directory
     if is_stream(path) and not path.is_dir() and os.access(path, os.W_OK):
         return path  # to open a pipe and close it would end its reader's input

@@ -35,21 +35,14 @@ def trace(
     why: tape some steps, and at the end replay them on copies to find out why the model does not learn.
     every_gradient: measure the gradient along every edge, for the explorer to step through. That is slower.
     """
-    return Run(steps, ignore, why=why, every_gradient=every_gradient)
+    return Run(Tracing(steps, ignore, why, every_gradient))
 
 
 class Run:
     """What `trace()` saw. Print it for the report, or show it in a notebook."""
 
-    def __init__(
-        self,
-        steps: int | None = None,
-        ignore: str | Iterable[str] = (),
-        *,
-        why: bool = False,
-        every_gradient: bool = False,
-    ) -> None:
-        self._tracing = Tracing(steps, ignore, why, every_gradient)
+    def __init__(self, tracing: Tracing) -> None:
+        self._tracing = tracing
 
     def __enter__(self) -> Run:
         self._tracing.start()

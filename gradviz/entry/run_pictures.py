@@ -1,4 +1,7 @@
-"""Which graphs of a run to draw, and with which findings."""
+"""Which graphs of a run to draw, and with which findings.
+
+A graph is given by its roots: the tensors, usually one loss, that backward starts from.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,7 @@ _MOST_OTHER_GRAPHS = 7
 class RunPictures:
     def __init__(self, tracing: Tracing) -> None:
         self._tracing, self._recorder, self._report = tracing, tracing.recorder, tracing.report()
-        self._diagnosis = self._report.diagnosis
-        self._findings = list(self._diagnosis.findings)
+        self._study, self._findings = self._report.study, self._report.findings
         self._failure = self._last_failure()
 
     def as_asked(self, tensors: Any, names: Names, depth: int | None, expand: str | Iterable[str]) -> Picture:
@@ -33,32 +35,38 @@ class RunPictures:
         folding = folding_for(depth, expand)
         if tensors is not None:
             roots, snapshot = capture(tensors, names, self._recorder.registry)
-        elif roots := self._main_roots(self._findings):
-            snapshot = self._look(roots, callers_variables(), names)
+        elif roots := self._main_roots():
+            snapshot = self._snapshot(roots, callers_variables(), names)
         else:
             raise ValueError("No backward pass ran in this trace. Pass the tensor to draw: run.draw(loss).")
         return self._picture(self._material(roots, snapshot, self._findings), folding, self._findings)
 
-    def of_first_fault(
-        self, findings: list[Finding], variables: dict[str, Any], *, or_last_pass: bool = False
-    ) -> Picture | None:
-        """The neighbourhood of the first of `findings`, for a report."""
+    def of_first_fault(self, findings: list[Finding], variables: dict[str, Any]) -> Picture | None:
+        """For a report in a notebook: the neighbourhood of the first of `findings`, if it has a graph."""
         roots = self._roots_of(findings[0]) if findings else []
-        if not roots and or_last_pass:
-            roots = self._main_roots(findings)
-        if not roots:
-            return None
-        material = self._material(roots, self._look(roots, variables), findings[:1])
-        return self._picture(material, Folding(around_fault=NEIGHBOURHOOD), findings)
+        return self._around_first_fault(roots, findings, variables)
+
+    def for_file(self, variables: dict[str, Any]) -> Picture | None:
+        """For `--picture`: the neighbourhood of the first fault, or else the last backward pass."""
+        return self._around_first_fault(self._fault_or_main_roots(), self._findings, variables)
 
     def for_page(self, variables: dict[str, Any]) -> Picture | None:
-        """The graph of the first fault, or else the last backward pass, with every finding."""
-        findings = self._findings
-        if not (roots := (findings and self._roots_of(findings[0])) or self._main_roots(findings)):
+        """For `--html`: the same graph as `for_file`, with every finding."""
+        if not (roots := self._fault_or_main_roots()):
             return None
-        return self._picture(
-            self._material(roots, self._look(roots, variables), findings), Folding(), findings
-        )
+        material = self._material(roots, self._snapshot(roots, variables), self._findings)
+        return self._picture(material, Folding(), self._findings)
+
+    def _around_first_fault(
+        self, roots: list[Value], findings: list[Finding], variables: dict[str, Any]
+    ) -> Picture | None:
+        if not roots:
+            return None
+        material = self._material(roots, self._snapshot(roots, variables), findings[:1])
+        return self._picture(material, Folding(around_fault=NEIGHBOURHOOD), findings)
+
+    def _fault_or_main_roots(self) -> list[Value]:
+        return (self._roots_of(self._findings[0]) if self._findings else []) or self._main_roots()
 
     def _last_failure(self) -> Failure | None:
         """The error that ended the run, or else one that the program caught in its last backward pass."""
@@ -67,29 +75,28 @@ class RunPictures:
             return self._tracing.failure or caught
         return self._tracing.failure
 
-    def _main_roots(self, findings: list[Finding]) -> list[Value]:
+    def _main_roots(self) -> list[Value]:
         """What an error or a NaN is about, or else the last backward pass."""
-        first, passes = findings[0] if findings else None, self._recorder.record.passes
-        if (
-            first
-            and first.subject.roots
-            and (first.severity == "error" or first.code == "gradient-not-finite")
-        ):
-            return list(first.subject.roots)
+        if self._findings:
+            first = self._findings[0]
+            if first.subject.roots and (first.severity == "error" or first.code == "gradient-not-finite"):
+                return list(first.subject.roots)
         if self._failure and self._failure.roots:
             return self._failure.roots
+        passes = self._recorder.record.passes
         return passes[-1].roots if passes else []
 
     def _roots_of(self, finding: Finding) -> list[Value]:
         """Of several losses, prefer one that gives the weights at fault their gradient, if they get one."""
-        roots, fates = list(finding.subject.roots), self._diagnosis.study.fates
+        roots, fates = list(finding.subject.roots), self._study.fates
         weights = {leaf for leaf in finding.subject.weights if fates.get(leaf) in NOT_LEARNING}
         if not (roots and weights and all(value.leaf for value in finding.subject.marks)):
             return roots
         choices = (roots, *(backward.roots for backward in reversed(self._recorder.record.passes)))
         return next((choice for choice in choices if weights.intersection(leaves_of(choice))), roots)
 
-    def _look(self, roots: list[Value], variables: dict[str, Any], names: Names = None) -> Snapshot:
+    def _snapshot(self, roots: list[Value], variables: dict[str, Any], names: Names = None) -> Snapshot:
+        """What the live tensors tell about this graph. `variables` are the user's, which name the boxes."""
         registry = self._recorder.registry
         with probe.unobserved():
             tensors = live.tensors_for(roots, variables, registry)
@@ -107,14 +114,12 @@ class RunPictures:
         return sorted({*latest.values(), *failed}, key=lambda backward: backward.serial)
 
     def _material(self, roots: list[Value], snapshot: Snapshot, findings: list[Finding]) -> Material:
-        study = self._diagnosis.study
-        fates = {
-            leaf: study.fates.get(leaf, "cut") for finding in findings for leaf in finding.subject.weights
-        }
+        study = self._study
+        at_fault = (leaf for finding in findings for leaf in finding.subject.weights)
+        fates = {leaf: study.fates.get(leaf, "cut") for leaf in at_fault}
         failed = self._failure.backward if self._failure else None
-        from_here = [
-            p for p in (*self._passes(), *self._recorder.record.passes, failed) if p and p.roots == roots
-        ]
+        passes = (*self._passes(), *self._recorder.record.passes, failed)
+        from_here = [backward for backward in passes if backward and backward.roots == roots]
         return Material(
             roots,
             snapshot,

@@ -18,6 +18,7 @@ from .report_files import Refusal
 
 
 def run_program(target: str, is_module: bool, arguments: list[str], job: Job) -> int:
+    """Returns the exit status."""
     main = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __cached__=None)
     start = _module(target) if is_module else _script(target, main)
@@ -27,14 +28,15 @@ def run_program(target: str, is_module: bool, arguments: list[str], job: Job) ->
     try:
         start()
     except BaseException as raised:
-        trail = raised.__traceback__
-        while trail and trail.tb_frame.f_code.co_filename == __file__:
-            trail = trail.tb_next
-        error = raised.with_traceback(trail)
+        traceback = raised.__traceback__
+        while traceback and traceback.tb_frame.f_code.co_filename == __file__:  # hide this file's frames
+            traceback = traceback.tb_next
+        error = raised.with_traceback(traceback)
     job.stop(error)
     if error and not isinstance(error, SystemExit):
         sys.excepthook(type(error), error, error.__traceback__)
-    if job.fails() and (error is None or (isinstance(error, SystemExit) and error.code in (None, 0))):
+    has_ended_well = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
+    if job.finish() and has_ended_well:
         return 1
     if isinstance(error, SystemExit):
         raise error

@@ -39,9 +39,8 @@ class Tracing:
         self._ignore = [ignore] if isinstance(ignore, str) else list(ignore)
         for code in self._ignore:
             if code not in CODES:
-                raise ValueError(
-                    f"There is no code {code!r} to ignore. The codes are: {', '.join(sorted(CODES))}."
-                )
+                codes = ", ".join(sorted(CODES))
+                raise ValueError(f"There is no code {code!r} to ignore. The codes are: {codes}.")
         self._steps, self._why, self._how_to_ask_why = steps, why, how_to_ask_why
 
         self.record = Record()
@@ -93,9 +92,8 @@ class Tracing:
         self.failure, self.ending = ending or (None, "")
         self.learn_names(variables)
         taper, recorder.taper = recorder.taper, None
-        if taper and not isinstance(
-            error, Exception
-        ):  # after Ctrl-C or `sys.exit`, the question still stands
+        # After Ctrl-C or `sys.exit`, which are not Exceptions, the user still wants to know why.
+        if taper and not isinstance(error, Exception):
             self.record.experiments = run_experiments(taper)
 
     def learn_names(self, variables: Callable[[], dict[str, Any]] = callers_variables) -> None:
@@ -122,7 +120,7 @@ class Tracing:
         faults = self.training.new_faults
         self.training.add(event)
         self.recorder.passes.node_hooks.everywhere = self.training.wants_hooks_everywhere
-        if self.training.new_faults > faults:
+        if self.training.new_faults > faults:  # the record drops old passes, and a report will need these
             self.record.keep_recent()
 
     def _after_training(self) -> None:

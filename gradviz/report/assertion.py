@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -23,28 +23,25 @@ def assert_trains(weights: Weights, things: Iterable[Any]) -> None:
     def is_trainable(tensor: Tensor) -> bool:  # freezing a weight after the run hides nothing
         return tensor.requires_grad or (tensor in weights and weights[tensor].fate != "frozen")
 
+    def require_trainable(what: str, tensors: Sequence[Tensor]) -> None:
+        __tracebackhide__ = True
+        if not any(map(is_trainable, tensors)):
+            count = counted(len(tensors), "tensor")
+            raise AssertionError(f"{what} has nothing trainable: {count}, and none requires a gradient.")
+
     rows: dict[int, Weight] = {}
     for number, thing in enumerate(things, 1):
         parts = list(_parts(thing))
-        tensors = [pair for part in parts for pair in _named_tensors(part)]
-        modules = (part for part in parts if isinstance(part, nn.Module) and list(part.parameters()))
-        frozen = next((module for module in modules if not any(map(is_trainable, module.parameters()))), None)
-        if frozen is not None or not any(is_trainable(tensor) for _, tensor in tensors):
-            what = (
-                f"Argument {number}"
-                if frozen is None
-                else f"The {type(frozen).__name__} in argument {number}"
-            )
-            count = len(tensors if frozen is None else list(frozen.parameters()))
-            raise AssertionError(
-                f"{what} has nothing trainable: {counted(count, 'tensor')}, and none requires a gradient."
-            )
-        for name, tensor in tensors:
+        for part in parts:
+            if isinstance(part, nn.Module) and (parameters := list(part.parameters())):
+                require_trainable(f"The {type(part).__name__} in argument {number}", parameters)
+        named = [pair for part in parts for pair in _named_tensors(part)]
+        require_trainable(f"Argument {number}", [tensor for _, tensor in named])
+        for name, tensor in named:
             if is_trainable(tensor):
                 rows[id(tensor)] = weights[tensor] if tensor in weights else _unseen(name, tensor)
-    if failed := [
-        row for row in rows.values() if row.fate != "trains" and row.name not in weights._cancelling
-    ]:
+    failed = [row for row in rows.values() if row.fate != "trains" and row.name not in weights._cancelling]
+    if failed:
         heading = f"{len(failed):,} of {counted(len(rows), 'trainable weight')} did not train."
         raise AssertionError("\n".join([heading, *_reasons(failed)]))
 
@@ -67,9 +64,9 @@ def _named_tensors(part: Tensor | nn.Module) -> Iterable[tuple[str, Tensor]]:
 
 def _unseen(name: str, tensor: Tensor) -> Weight:
     why = "The run never saw it as a weight."
-    return Weight(
-        name, "unseen", why if tensor.is_leaf else f"{why} It is not a leaf, so it cannot be one.", None, None
-    )
+    if not tensor.is_leaf:
+        why += " It is not a leaf, so it cannot be one."
+    return Weight(name, "unseen", why, cause=None, gradient=None)
 
 
 def _reasons(failed: list[Weight]) -> Iterator[str]:

@@ -9,17 +9,18 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 
-from ..drawing.dot import INK, PAPER, QUIET, WARM, printable
+from ..drawing.dot import INK, PAPER, QUIET, WARM
 from ..drawing.layout import LayoutError
 from ..drawing.lines import CELL
 from ..drawing.picture import Picture
+from ..drawing.text import printable
 from ..explorer import delivery
 from ..record import Line
 from ..rules.finding import Finding
-from .experiments import as_svg
+from .plot import as_svg
 
 HEADING = "gradviz"
-Locator = Callable[[Line], str]
+Locator = Callable[[Line], str]  # says where a line is, as `where` does
 
 
 def where(line: Line) -> str:
@@ -69,12 +70,11 @@ def _block(title: str, rows: Iterable[tuple[str, str, str]]) -> str:
     lines = [f"{HEADING} {title}"]
     for label, words, code in rows:
         start = f"  {label + ':':<9}"
+        indent = " " * len(start)
         if code:
             lines.append(printable(f"{start}{words}:  {code}"))
         else:
-            lines += textwrap.wrap(
-                printable(words), 100, initial_indent=start, subsequent_indent=" " * len(start)
-            )
+            lines += textwrap.wrap(printable(words), 100, initial_indent=start, subsequent_indent=indent)
     return "\n".join(lines)
 
 
@@ -83,35 +83,39 @@ def _code(text: str) -> str:
 
 
 def prose(text: str) -> str:
+    """Text as HTML, with what stands in backticks set as code."""
     return re.sub(r"`([^`]*)`", lambda match: _code(match[1]), html.escape(printable(text)))
 
 
+def _finding_as_html(finding: Finding, locate: Locator) -> str:
+    parts = [_paragraph(f"<b>{HEADING} {finding.severity}: {finding.code}</b>")]
+    for label, words, line in rows_of(finding, locate):
+        words = prose(words) + (f" {_code(html.escape(printable(line)))}" if line else "")
+        # A link would lead nowhere from a notebook that does not lie beside the lessons.
+        if label == "Lesson" and finding.passage and os.path.isfile(f"{finding.passage.lesson}.ipynb"):
+            words = f'<a style="color:#24599a" href="{html.escape(finding.passage.address)}">{words}</a>'
+        parts.append(
+            '<div style="display:flex;margin:2px 0">'
+            f'<span style="flex:0 0 5em;color:{QUIET}">{label}</span>'
+            f'<span style="min-width:0">{words}</span></div>'
+        )
+    if finding.plot:
+        parts.append(delivery.image(as_svg(finding.plot), finding.plot.title))
+    return "".join(parts)
+
+
+def _paragraph(content: str) -> str:
+    return f'<div style="margin:4px 0">{content}</div>'
+
+
 def as_html(findings: list[Finding], closing: str, picture: Picture | None, locate: Locator = where) -> str:
-    parts = []
-    for finding in findings:
-        parts.append(f'<div style="margin:4px 0"><b>{HEADING} {finding.severity}: {finding.code}</b></div>')
-        for label, words, line in rows_of(finding, locate):
-            words = prose(words) + (f" {_code(html.escape(printable(line)))}" if line else "")
-            # A link would lead nowhere from a notebook that does not lie beside the lessons.
-            if label == "Lesson" and finding.passage and os.path.isfile(f"{finding.passage.lesson}.ipynb"):
-                words = f'<a style="color:#24599a" href="{html.escape(finding.passage.address)}">{words}</a>'
-            parts.append(
-                '<div style="display:flex;margin:2px 0">'
-                f'<span style="flex:0 0 5em;color:{QUIET}">{label}</span>'
-                f'<span style="min-width:0">{words}</span></div>'
-            )
-        if finding.plot:
-            parts.append(delivery.image(as_svg(finding.plot), finding.plot.title))
+    parts = [_finding_as_html(finding, locate) for finding in findings]
     try:
         if picture:
             parts.append(delivery.image(picture.svg, str(picture)))
     except LayoutError as error:
         parts.append(f'<pre style="color:{INK}">{html.escape(f"{picture}{os.linesep}{error}")}</pre>')
-    parts += [
-        f'<div style="margin:4px 0">{prose(paragraph)}</div>'
-        for paragraph in closing.split("\n")
-        if paragraph
-    ]
+    parts += [_paragraph(prose(text)) for text in closing.split("\n") if text]
     edge = WARM if any(finding.severity != "note" for finding in findings) else QUIET
     style = f"background:{PAPER};color:{INK};border-left:4px solid {edge};padding:6px 12px;max-width:60em"
     # The classes keep MathJax from reading a $ in the user's code.

@@ -45,9 +45,9 @@ def finding_as_json(finding: Finding) -> dict[str, Any]:
 
 
 def _line(line: Line | None) -> dict[str, Any] | None:
-    return (
-        {"file": line.file, "line": line.line, "text": line.text, "function": line.function} if line else None
-    )
+    if line is None:
+        return None
+    return {"file": line.file, "line": line.line, "text": line.text, "function": line.function}
 
 
 def _number(number: float | None) -> float | None:

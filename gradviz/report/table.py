@@ -16,7 +16,9 @@ from .weight_tree import Branch, tree_of
 
 _EMPTY = "This run saw no weights."
 _BAR = 16  # characters
-# Tints under the page's own text colour, which read in light and dark themes alike.
+_HEADING = "<b>weight</b> <b>fate</b> <b>gradient</b> <span>{}</span> <b>update</b> <b>last gradient</b>"
+# The class r is a row, f a row at fault, and w the reason under a row. They are short, since rows are many.
+# The colours are tints under the page's own text colour, which read in light and dark themes alike.
 _STYLE = """<style>
 .gradviz-table{max-width:60em;font-size:13px;line-height:1.6}
 .gradviz-table details>:not(summary){margin-left:14px}
@@ -60,24 +62,23 @@ def figure(number: float | None) -> str:
     return f"{number:.0e}" if number else "0"
 
 
-def last_gradient(branch: Branch) -> str:
+def _last_gradient(branch: Branch) -> str:
     """Such as "step 30", "steps 10 to 30" or "step 30, eval"."""
     steps = sorted({row.last_gradient_step for row in branch.rows if row.last_gradient_step})
-    words = (
-        [f"step {steps[0]:,}" if len(steps) == 1 else f"steps {steps[0]:,} to {steps[-1]:,}"] if steps else []
-    )
+    words = []
+    if steps:
+        words.append(f"step {steps[0]:,}" if len(steps) == 1 else f"steps {steps[0]:,} to {steps[-1]:,}")
     if in_eval_mode := sum(row.eval_mode for row in branch.rows):
         words.append("eval" if in_eval_mode == len(branch.rows) else f"{in_eval_mode:,} eval")
     return ", ".join(words)
 
 
 def caption(rows: list[Weight], scale: Scale) -> str:
-    sentences = [f"{counted(len(rows), 'weight')}."]
-    if any(scale.share(row.gradient) for row in rows):
-        sentences.append(
-            f"A bar is the norm of the latest gradient, on a log scale from 1e{scale.low} to 1e{scale.high}."
-        )
-    return " ".join(sentences)
+    count = counted(len(rows), "weight")
+    low, high = _ticks(rows, scale)
+    if not low:
+        return f"{count}."
+    return f"{count}. A bar is the norm of the latest gradient, on a log scale from {low} to {high}."
 
 
 def _legend(rows: list[Weight], scale: Scale) -> str:
@@ -90,6 +91,7 @@ def _legend(rows: list[Weight], scale: Scale) -> str:
 
 
 def _ticks(rows: list[Weight], scale: Scale) -> tuple[str, str]:
+    """What the two ends of a bar stand for, if any weight has a bar."""
     has_bars = any(scale.share(row.gradient) for row in rows)
     return (f"1e{scale.low}", f"1e{scale.high}") if has_bars else ("", "")
 
@@ -104,71 +106,59 @@ def _reason(branch: Branch, told: set[str]) -> str:
     return f"{where(row.cause)}: {row.why}" if row.cause else row.why
 
 
+def _in_view(branch: Branch, indent: str = "") -> Iterator[tuple[Branch, str]]:
+    """The parts that no closed module hides, each with its indent."""
+    for part in branch.parts:
+        yield part, indent
+        if part.is_open:
+            yield from _in_view(part, indent + "  ")
+
+
 def as_text(rows: list[Weight], at_fault: Collection[str]) -> str:
     if not rows:
         return _EMPTY
     scale, told = Scale.of(rows), set[str]()
-
-    def in_view(branch: Branch, indent: str) -> Iterator[tuple[str, ...]]:
-        for part in branch.parts:
-            name = indent + shorten(printable(part.name), 48)
-            fates = f"!! {part.fates}" if part.at_fault else part.fates
-            bar = "#" * round(_BAR * scale.share(part.gradient))
-            yield (
-                name,
-                fates,
-                figure(part.gradient),
-                bar,
-                figure(part.update),
-                last_gradient(part),
-                _reason(part, told),
-            )
-            if part.is_open:
-                yield from in_view(part, indent + "  ")
-
     low, high = _ticks(rows, scale)
-    heading = "weight", "fate", "gradient", low + high.rjust(_BAR - len(low)), "update", "last gradient", ""
-    table = [heading, *in_view(tree_of(rows, at_fault), "")]
+    ticks = low + high.rjust(_BAR - len(low))
+    table = [("weight", "fate", "gradient", ticks, "update", "last gradient", "")]
+    for part, indent in _in_view(tree_of(rows, at_fault)):
+        name = indent + shorten(printable(part.name), 48)
+        fates = f"!! {part.fates}" if part.at_fault else part.fates
+        bar = "#" * round(_BAR * scale.share(part.gradient))
+        gradient, update = figure(part.gradient), figure(part.update)
+        table.append((name, fates, gradient, bar, update, _last_gradient(part), _reason(part, told)))
+
     name_width, fate_width = (max(len(cells[column]) for cells in table) for column in range(2))
     lines = []
     for name, fates, gradient, bar, update, last, reason in table:
-        lines.append(
-            f"{name:{name_width}}  {fates:{fate_width}}  "
-            f"{gradient:>8} {bar:{_BAR}}  {update:>6}  {last}".rstrip()
-        )
+        line = f"{name:{name_width}}  {fates:{fate_width}}  {gradient:>8} {bar:{_BAR}}  {update:>6}  {last}"
+        lines.append(line.rstrip())
         indent = " " * (len(name) - len(name.lstrip()) + 4)
         lines += textwrap.wrap(printable(reason), 100, initial_indent=indent, subsequent_indent=indent)
     return "\n".join([*lines, *textwrap.wrap(_legend(rows, scale), 100)])
 
 
+def _branch_as_html(branch: Branch, scale: Scale, told: set[str]) -> str:
+    name = html.escape(printable(branch.name))
+    fates = f"✗ {branch.fates}" if branch.at_fault else branch.fates
+    bar = f'<i style="width:{scale.share(branch.gradient):.0%}"></i>'
+    cells = name, fates, figure(branch.gradient), bar, figure(branch.update), _last_gradient(branch)
+    # The spaces part the cells where the style is stripped, as in a notebook that is not trusted.
+    row = " ".join(f"<span>{cell}</span>" for cell in cells)
+    classes = "r f" if branch.at_fault else "r"
+    reason = f'<div class="w">{prose(why)}</div>' if (why := _reason(branch, told)) else ""
+    if not branch.parts:
+        return f'<div class="{classes}">{row}</div>{reason}'
+    inside = "".join(_branch_as_html(part, scale, told) for part in branch.parts)
+    details = "<details open>" if branch.is_open else "<details>"
+    return f'{details}<summary class="{classes}">{row}</summary>{inside}</details>{reason}'
+
+
 def as_html(rows: list[Weight], at_fault: Collection[str]) -> str:
-    scale, told = Scale.of(rows), set[str]()
-
-    def render(branch: Branch) -> str:
-        name, fates = (
-            html.escape(printable(branch.name)),
-            f"✗ {branch.fates}" if branch.at_fault else branch.fates,
-        )
-        bar = f'<i style="width:{scale.share(branch.gradient):.0%}"></i>'
-        cells = name, fates, figure(branch.gradient), bar, figure(branch.update), last_gradient(branch)
-        # The spaces part the cells where the style is stripped, as in a notebook that is not trusted.
-        row = f'class="{"r f" if branch.at_fault else "r"}">' + " ".join(
-            f"<span>{cell}</span>" for cell in cells
-        )
-        reason = f'<div class="w">{prose(why)}</div>' if (why := _reason(branch, told)) else ""
-        if not branch.parts:
-            return f"<div {row}</div>{reason}"
-        inside = "".join(map(render, branch.parts))
-        return (
-            f"<details{' open' if branch.is_open else ''}><summary {row}</summary>{inside}</details>{reason}"
-        )
-
-    ticks = " ".join(f"<small>{tick}</small>" for tick in _ticks(rows, scale))
-    heading = (
-        f"<b>weight</b> <b>fate</b> <b>gradient</b> <span>{ticks}</span> <b>update</b> <b>last gradient</b>"
-    )
     body = _EMPTY
     if rows:
-        parts = "".join(map(render, tree_of(rows, at_fault).parts))
-        body = f'<div class="r">{heading}</div>{parts}{_legend(rows, scale)}'
+        scale, told = Scale.of(rows), set[str]()
+        ticks = " ".join(f"<small>{tick}</small>" for tick in _ticks(rows, scale))
+        parts = "".join(_branch_as_html(part, scale, told) for part in tree_of(rows, at_fault).parts)
+        body = f'<div class="r">{_HEADING.format(ticks)}</div>{parts}{_legend(rows, scale)}'
     return f'{_STYLE}<div class="gradviz-table tex2jax_ignore mathjax_ignore">{body}</div>'

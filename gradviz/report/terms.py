@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..analysis.naming import module_name, name_of
 from ..analysis.study import Study
 from ..analysis.terms import by_expression, terms_of
-from ..record import Leaf, Line, Module, Value, leaves_of, whole_line
+from ..record import Leaf, Line, Value, leaves_of, whole_line
 from ..text import counted, joined
 
 _MOST_TERMS, _MOST_NAMES = 8, 4  # in a sentence
@@ -40,9 +40,8 @@ def losses_with_terms(study: Study) -> list[Loss]:
 
 def _term(values: list[Value], trainable: list[Leaf]) -> Term:
     reached = set(leaves_of(values))
-    partly_reached: set[Module] = {
-        m for x in trainable if x not in reached and x.module for m in x.module.path
-    }
+    missed = [leaf for leaf in trainable if leaf not in reached]
+    partly_reached = {module for leaf in missed if leaf.module for module in leaf.module.path}
     names = {}
     for leaf in (leaf for leaf in trainable if leaf in reached):
         whole = next((m for m in leaf.module.path if m not in partly_reached), None) if leaf.module else None
@@ -51,7 +50,8 @@ def _term(values: list[Value], trainable: list[Leaf]) -> Term:
 
 
 def terms_in_words(loss: Loss) -> str:
-    shown = sorted(loss.terms, key=lambda term: bool(term.reaches))[:_MOST_TERMS]  # never hide a dead one
+    # A term that reaches no weight is the last to be left out.
+    shown = sorted(loss.terms, key=lambda term: bool(term.reaches))[:_MOST_TERMS]
     parts = [f"`{term.name}` reaches {_in_words(term.reaches)}" for term in loss.terms if term in shown]
     if len(loss.terms) > len(parts):
         parts.append(f"the JSON report has {len(loss.terms) - len(parts):,} more")

@@ -27,70 +27,65 @@ def verdict(diagnosis: Diagnosis, ending: str, how_to_ask_why: str) -> str:
     elif not training.steps:
         start = _without_updates(diagnosis.study)
     else:
-        start = _with_updates(diagnosis, ending, how_to_ask_why)
+        start = " ".join(_with_updates(diagnosis, ending, how_to_ask_why))
     return " ".join([start, *_what_else_happened(diagnosis, ending)])
 
 
 def _trainable(study: Study) -> list[Leaf]:
     """A bare tensor whose gradient the program asks for is an input. It counts only if nothing else does."""
     leaves = [leaf for leaf in study.listed_weights if study.fates[leaf] != "frozen" and not leaf.is_replaced]
-    weights = [
-        x for x in leaves if x.parameter or x.is_trained or (not x.asked and study.history_of(x).ever_nonzero)
-    ]
-    return weights or leaves
+
+    def is_weight(leaf: Leaf) -> bool:
+        return leaf.parameter or leaf.is_trained or (not leaf.asked and study.history_of(leaf).ever_nonzero)
+
+    return list(filter(is_weight, leaves)) or leaves
 
 
 def _without_updates(study: Study) -> str:
-    start, trainable = (
-        f"gradviz watched {counted(study.training.passes, 'backward pass')} and no update",
-        _trainable(study),
-    )
-    if not trainable:
+    start = f"gradviz watched {counted(study.training.passes, 'backward pass')} and no update"
+    if not (trainable := _trainable(study)):
         return f"{start}."
     histories = map(study.history_of, trainable)
     reached = sum(history.ever_nonzero or history.skipped_passes > 0 for history in histories)
     return f"{start}; {reached:,} of {counted(len(trainable), 'trainable weight')} got a gradient."
 
 
-def _with_updates(diagnosis: Diagnosis, ending: str, how_to_ask_why: str) -> str:
+def _with_updates(diagnosis: Diagnosis, ending: str, how_to_ask_why: str) -> Iterator[str]:
     study = diagnosis.study
     trainable, curves = _trainable(study), _curves(study)
-    start, total = (
-        f"gradviz watched {counted(study.training.steps, 'step')}",
-        counted(len(trainable), "trainable weight"),
-    )
     shortfalls = _shortfalls(diagnosis, trainable)
-    has_warning = any(finding.severity != "note" for finding in diagnosis.findings)
     has_fallen = bool(curves) and all(_has_clearly_fallen(curve.trend()) for curve in curves)
+    start = f"gradviz watched {counted(study.training.steps, 'step')}"
+    total = counted(len(trainable), "trainable weight")
     loss = _what_the_losses_did(curves)
-
     if trainable and not (shortfalls or ending or diagnosis.findings or diagnosis.silenced):
-        weights = f"All {total}" if len(trainable) > 1 else "Its trainable weight"
-        sentences = [
-            f"{start}. {weights} got a gradient and changed, {'and' if has_fallen else 'but'} {loss}."
-        ]
+        weights = "Its trainable weight" if len(trainable) == 1 else f"All {total}"
+        yield f"{start}. {weights} got a gradient and changed, {'and' if has_fallen else 'but'} {loss}."
     else:
-        trained, rest = (
-            len(trainable) - shortfalls.total(),
-            ", ".join(f"{n:,} {why}" for why, n in shortfalls.items()),
-        )
-        has_stopped = any(study.history_of(x).has_trained and study.fates[x] != "trains" for x in trainable)
-        outcome = (
-            f"{'still trained at the end' if has_stopped else 'trained'} ({rest})" if rest else "changed"
-        )
-        sentences = [f"{start}; {trained:,} of {total} {outcome}.", f"{loss[0].upper()}{loss[1:]}."]
-    trained_leaves = [leaf for leaf in trainable if study.fates[leaf] == "trains"]
-    if trained_leaves and all(study.history_of(leaf).in_eval_mode for leaf in trained_leaves):
-        sentences.append("The model was in evaluation mode when it last trained.")
-    if not (has_warning or study.record.experiments or diagnosis.has_error):
-        if has_fallen:
-            sentences.append(
-                "That is no proof that it learns what it should. "
-                f"To test that, run again with {how_to_ask_why}."
-            )
-        else:
-            sentences.append(f"Run again with {how_to_ask_why}.")
-    return " ".join(sentences)
+        yield f"{start}; {_how_many_trained(study, trainable, shortfalls)}. {loss[0].upper()}{loss[1:]}."
+
+    trained = [leaf for leaf in trainable if study.fates[leaf] == "trains"]
+    if trained and all(study.history_of(leaf).in_eval_mode for leaf in trained):
+        yield "The model was in evaluation mode when it last trained."
+
+    has_warning = any(finding.severity != "note" for finding in diagnosis.findings)
+    if has_warning or study.record.experiments or diagnosis.has_error:
+        return
+    if has_fallen:
+        yield "That is no proof that it learns what it should."
+        yield f"To test that, run again with {how_to_ask_why}."
+    else:
+        yield f"Run again with {how_to_ask_why}."
+
+
+def _how_many_trained(study: Study, trainable: list[Leaf], shortfalls: Counter[str]) -> str:
+    """Such as "2 of 6 trainable weights trained (4 cut)"."""
+    share = f"{len(trainable) - shortfalls.total():,} of {counted(len(trainable), 'trainable weight')}"
+    if not shortfalls:
+        return f"{share} changed"
+    rest = ", ".join(f"{count:,} {reason}" for reason, count in shortfalls.items())
+    has_stopped = any(study.history_of(x).has_trained and study.fates[x] != "trains" for x in trainable)
+    return f"{share} {'still trained at the end' if has_stopped else 'trained'} ({rest})"
 
 
 def _shortfalls(diagnosis: Diagnosis, trainable: list[Leaf]) -> Counter[str]:
@@ -111,9 +106,8 @@ def _shortfalls(diagnosis: Diagnosis, trainable: list[Leaf]) -> Counter[str]:
 
 def _curves(study: Study) -> list[LossCurve]:
     """In the order in which they ended. Several optimizers that follow one loss have the same curve."""
-    alike = {
-        (curve.line, curve.steps, repr(curve.trend())): curve for curve in study.training.curves.values()
-    }
+    curves = study.training.curves.values()
+    alike = {(curve.line, curve.steps, repr(curve.trend())): curve for curve in curves}
     # A single point says nothing beside a real curve, unless it is NaN or infinite.
     telling = [c for c in alike.values() if c.steps > 1 or c.trend().direction == "not-finite"]
     return telling or list(alike.values())
@@ -149,13 +143,10 @@ def _in_words(trend: Trend) -> str:
             return f"ended as {last}"
         case "too-short":
             return f"had too few steps to show a trend ({first if first == last else f'{first} to {last}'})"
-        case "level":
+        case "noise" if trend.last < trend.first:
+            return f"did not fall by more than its noise ({first} to {last})"
+        case "level" | "noise":
             return f"did not fall ({first} to {last})"
-        case "noise":
-            return (
-                f"did not fall{' by more than its noise' if trend.last < trend.first else ''} "
-                f"({first} to {last})"
-            )
         case "rose":
             return f"rose from {first} to {last}"
     if trend.level_after:

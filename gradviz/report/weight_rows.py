@@ -1,4 +1,7 @@
-"""One weight's row in the table: its fate, the reason for it, and its numbers."""
+"""One weight's row in the table: its fate, the reason for it, and its numbers.
+
+A fate is one word for what became of a weight, such as "trains", "frozen" or "cut".
+"""
 
 from __future__ import annotations
 
@@ -30,21 +33,14 @@ def row_for(name: str, leaf: Leaf, diagnosis: Diagnosis) -> Weight:
     if reason and (is_at_fault or not (leaf in study.cancelling or leaf.is_replaced)):
         why, cause = reason.why, reason.cause
     else:
-        why, cause = _plain_reason(leaf, study), whole_line(leaf.switched.line) if fate == "frozen" else None
+        why = _plain_reason(leaf, study)
+        cause = whole_line(leaf.switched.line) if fate == "frozen" else None
     # These two fates rest on what was not seen to happen.
     if fate in ("unused", "not-optimized") and study.record.blind_spots and not is_at_fault:
         why, cause = f"{why} But gradviz could not see the whole run.", None
-    gradient = None if history.norm is None or history.norm < 0 else history.norm
-    return Weight(
-        name,
-        fate,
-        why,
-        cause,
-        gradient,
-        history.ratio,
-        history.last_gradient_step,
-        study.is_in_eval_mode(leaf),
-    )
+    gradient = None if history.norm is None or history.norm < 0 else history.norm  # negative if unreadable
+    eval_mode = study.is_in_eval_mode(leaf)
+    return Weight(name, fate, why, cause, gradient, history.ratio, history.last_gradient_step, eval_mode)
 
 
 def _plain_reason(leaf: Leaf, study: Study) -> str:
@@ -52,9 +48,8 @@ def _plain_reason(leaf: Leaf, study: Study) -> str:
     fate, history = study.fates[leaf], study.history_of(leaf)
     if fate == "trains":
         since = f", and none in the last {history.streak:,}" if history.streak else ""
-        return (
-            f"It has changed, and got a gradient at {counted(history.outcomes['trains'], 'update')}{since}."
-        )
+        updates = counted(history.outcomes["trains"], "update")
+        return f"It has changed, and got a gradient at {updates}{since}."
     if leaf.is_replaced:
         return "Its model no longer has it."
     if leaf in study.cancelling:

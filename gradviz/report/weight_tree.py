@@ -28,12 +28,11 @@ class Branch:
 
     @property
     def fates(self) -> str:
+        """Such as "frozen" for one weight, or "6 train, 2 cut" for several."""
         if not self.parts:
             return self.rows[0].fate
-        counts = Counter(row.fate for row in self.rows)
-        return ", ".join(
-            f"{n:,} {'train' if fate == 'trains' and n > 1 else fate}" for fate, n in counts.items()
-        )
+        counts = Counter(row.fate for row in self.rows).items()
+        return ", ".join(f"{n:,} {'train' if fate == 'trains' and n > 1 else fate}" for fate, n in counts)
 
     @property
     def gradient(self) -> float | None:
@@ -58,7 +57,8 @@ def tree_of(rows: list[Weight], at_fault: Collection[str]) -> Branch:
         partly_faulty = [part for part in faulty if len({row.fate for row in part.rows}) > 1]
         for part in (*(with_modules if has_room else ()), *partly_faulty[:3], *faulty[:1]):
             if not part.is_open:
-                in_view, part.is_open = in_view + len(part.parts), True
+                part.is_open = True
+                in_view += len(part.parts)
         level = [inner for part in level if part.is_open for inner in part.parts]
     return tree
 

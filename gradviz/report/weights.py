@@ -28,13 +28,14 @@ class Weights:
             full_name, name_in_model = _names(leaf)
             name = name_in_model if name_in_model and has_one_model else full_name
             seen[name] += 1
-            row = self._rows[leaf] = row_for(
-                name if seen[name] == 1 else f"{name} #{seen[name]}", leaf, diagnosis
-            )
+            if seen[name] > 1:
+                name += f" #{seen[name]}"
+            row = self._rows[leaf] = row_for(name, leaf, diagnosis)
             for key in {row.name, full_name, name_in_model} - {""}:
                 self._by_name.setdefault(key, []).append(row)
         warned_of = (leaf for finding in diagnosis.findings for leaf in finding.subject.weights)
         self._at_fault = {self._rows[leaf].name for leaf in warned_of if leaf in self._rows}
+        # A gradient that is zero by construction, as that of a bias before a batch norm, is no fault.
         cancelling = diagnosis.study.cancelling - diagnosis.at_fault
         self._cancelling = {self._rows[leaf].name for leaf in cancelling if leaf in self._rows}
 

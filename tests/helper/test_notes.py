@@ -43,7 +43,7 @@ def test_at_the_end_of_a_program(source, monkeypatch, capfd):
 def test_the_hook_for_python_3_10(source, hook, monkeypatch, capfd):
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     error = execute(source, traced=False).error
-    notes._Hook(hook)(type(error), error, None)
+    notes._Python310Hook(hook)(type(error), error, None)
     assert capfd.readouterr().err.count(HEADING) == 1 and notes.has_note(error)
 
 

@@ -11,7 +11,8 @@ from jobs import run_job
 from learning_faults import BLAMELESS, CLASSIFIER, FAULTS, HEALTHY, START, edited
 from programs import assert_names_cause, assert_silent, execute
 
-from gradviz.report.experiments import UNEXAMINED, as_svg
+from gradviz.report.experiments import UNEXAMINED
+from gradviz.report.plot import as_svg
 
 CASES = sorted((Path(__file__).parent / "learning").iterdir())
 SOFTMAX = FAULTS["softmax before cross entropy"].source

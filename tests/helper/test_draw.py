@@ -202,6 +202,11 @@ def test_the_package_is_loaded_at_its_first_use_and_not_during_a_step():
     assert done.returncode == 0, done.stderr
 
 
+def test_the_extension_loads_the_public_names_before_it_records():
+    program = "import sys, gradviz.entry.ipython; before = set(sys.modules); gradviz.draw\n"
+    subprocess.run([sys.executable, "-c", program + "assert set(sys.modules) == before"], check=True)
+
+
 def test_a_line_from_another_file_or_cell_says_so():
     variables = {}
     exec(compiled("def forward(w):\n    hidden = w.exp()\n    return hidden.sin()\n"), variables)

@@ -15,6 +15,7 @@ class GapKind(Enum):
     CUT = auto()  # the way from the weights to the loss was not all recorded
     COPIED = auto()  # their result was copied into another leaf, which the loss uses
     WITHHELD = auto()  # a Function's `backward` returned None for them
+    IN_CHECKPOINT = auto()  # a reentrant checkpoint uses them, and its second run did not reach them
     RETURNED = auto()  # `autograd.grad` returned their gradients, and stored none
     INTERRUPTED = auto()  # the backward pass raised
     IRRELEVANT = auto()  # they are in the graph, but PyTorch knows that the gradient does not depend on them
@@ -61,6 +62,7 @@ def _possible_gaps(record: Record, left: Collection[Leaf], passes: list[Backward
     if last and last.op == "grad":
         yield Gap(GapKind.RETURNED, [value.leaf for value in last.inputs if value.leaf], last, last.stack)
     for backward in passes:
+        yield from _gaps_in_checkpoints(backward)
         yield Gap(GapKind.IRRELEVANT, _never_reached(backward.roots), backward)
     last = passes[0] if passes else last
     for end, leaves in _dropped_results(record, passes, set(left)):
@@ -79,6 +81,14 @@ def _gaps_in_graph(backward: BackwardPass) -> Iterator[Gap]:
             yield Gap(GapKind.COPIED, sources, backward, filling.stack, value)
         if value.function and (line := value.function.backward_line):
             yield Gap(GapKind.WITHHELD, _never_reached([value]), backward, Stack(line), value)
+
+
+def _gaps_in_checkpoints(backward: BackwardPass) -> Iterator[Gap]:
+    """Recording is off inside a reentrant checkpoint, so a `no_grad` or an `argmax` there leaves no trace."""
+    for value in graph_of(backward.roots):
+        if value.inside and value.inside.is_checkpoint:
+            used = [parent.leaf for parent in value.parents if parent.leaf and not parent.leaf.last_pass]
+            yield Gap(GapKind.IN_CHECKPOINT, used, backward, value.inside.stack)
 
 
 def _never_reached(roots: list[Value]) -> list[Leaf]:

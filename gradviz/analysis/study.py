@@ -90,7 +90,7 @@ class Study:
         fates = dict(self._measured_fates)
         for gap in self.gaps:
             for leaf in gap.leaves:
-                if gap.kind in (GapKind.CUT, GapKind.COPIED, GapKind.WITHHELD):
+                if gap.kind in (GapKind.CUT, GapKind.COPIED, GapKind.WITHHELD, GapKind.IN_CHECKPOINT):
                     fates[leaf] = "cut"
                 elif self.history_of(leaf).has_trained and not (
                     gap.kind is GapKind.EVAL_MODE or leaf.is_replaced

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
@@ -17,7 +16,7 @@ from ..drawing.picture import Picture, gc_paused
 from ..record import UNKNOWN, Leaf, Record, Snapshot, Value
 from ..recording import live, probe, recorder
 from ..recording.failures import variables_of
-from ..recording.measuring import norms_of, numbers_of
+from ..recording.measuring import SMALLEST_NORM, norms_of, numbers_of, scaled_norm
 from ..recording.registry import Registry
 from ..recording.stack import user_frames
 
@@ -71,11 +70,10 @@ def _gradient_norms(tensors: Any, registry: Registry) -> dict[Leaf, float]:
 
 
 def _exact_norm(gradient: Tensor, estimate: float) -> float:
-    """Where squares vanish or overflow, `norms_of` only estimates. Divided by its estimate, they do not."""
-    if 1e-12 < estimate < 1e12 or not 0 < estimate < math.inf or (numbers := numbers_of(gradient)) is None:
+    """On a GPU, `norms_of` only estimates a norm that is very large or small. A picture has time to wait."""
+    if SMALLEST_NORM < estimate < 1 / SMALLEST_NORM or (numbers := numbers_of(gradient)) is None:
         return estimate
-    norm = estimate * float((numbers.cpu().double() / estimate).norm())
-    return min(norm, sys.float_info.max)  # infinity would be taken for a gradient that is not finite
+    return scaled_norm(numbers.cpu()) if estimate else 0.0
 
 
 def capture(tensors: Any, names: Names, registry: Registry) -> tuple[list[Value], Snapshot]:

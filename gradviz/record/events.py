@@ -17,6 +17,7 @@ class BeforeBackward(NamedTuple):
     backward: BackwardPass
     loss: float  # still multiplied by `scale`
     scale: float  # the GradScaler's, or 1
+    root_gradient: float | None  # the sum of its argument `gradient`, if it has one
     norms: Norms  # of what is in `.grad` already
     largest_weight: float  # a norm. It is measured at the first pass, and when the loss stops being finite
     constants: Mapping[Value, float]  # the numbers without a graph that were added to something with one

@@ -54,6 +54,7 @@ class Optimizer:
     stack: Final[Stack]  # where it was made
     serial: Final[int]
     rate: Final[float | None]  # the learning rate that it was made with
+    has_scheduler: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -132,6 +132,13 @@ def learn_names(variables: Mapping[str, Any], registry: Registry) -> None:
             module.is_held |= is_better
 
 
+def register_owner(weight: Tensor, variables: Mapping[str, Any], registry: Registry) -> None:
+    """Register the model that has this weight, if a variable holds it."""
+    for _, thing in named_things(variables):
+        if isinstance(thing, nn.Module) and any(parameter is weight for parameter in thing.parameters()):
+            registry.models.register(thing)
+
+
 def look(
     roots: list[Value],
     tensors: list[Tensor],

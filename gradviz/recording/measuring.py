@@ -18,6 +18,8 @@ from . import probe
 Key = TypeVar("Key")
 Reading = Any  # a float, or a tensor with one number that is still on its device
 
+SMALLEST_NORM = 1e-12  # below this, some of the squares in a float32 norm may have vanished
+
 _HALF = (torch.float16, torch.bfloat16)
 _FLOATS = frozenset({torch.float32, torch.float64, *_HALF})
 _MOST_WAITING = 1_000  # events
@@ -95,15 +97,24 @@ def norms_of(tensors: Mapping[Key, Tensor]) -> dict[Key, Reading]:
 def _norms(tensors: list[Tensor]) -> list[Reading]:
     """For tensors of one device and dtype.
 
-    Squares overflow or vanish long before the numbers do. The largest absolute value then stands in.
+    Squares overflow or vanish long before the numbers do. On the CPU the norm is then taken again, scaled.
+    Elsewhere that would mean waiting, so the largest absolute value stands in.
     """
     dtype = torch.float32 if tensors[0].dtype in _HALF else None
     norms = probe.norms(tensors, 2, dtype=dtype)
     if is_at_hand(tensors[0].device):
         pairs = zip(map(Tensor.item, norms), tensors, strict=True)
-        return [tensor.abs().max().item() if norm in (0, math.inf) else norm for norm, tensor in pairs]
+        return [norm if SMALLEST_NORM < norm < math.inf else scaled_norm(tensor) for norm, tensor in pairs]
     stacked, largest = torch.stack(norms), torch.stack(probe.norms(tensors, math.inf, dtype=dtype))
     return list(torch.where(stacked.isinf() | (stacked == 0), largest, stacked).unbind())
+
+
+def scaled_norm(tensor: Tensor) -> float:
+    """Slower, but right whatever the size of the numbers. It is infinite only if one of them is."""
+    largest = tensor.abs().max().item()
+    if not 0 < largest < math.inf:
+        return largest
+    return min(largest * (tensor.double() / largest).norm().item(), torch.finfo(torch.float64).max)
 
 
 def contents(storage: Any, value: Value) -> str | None:

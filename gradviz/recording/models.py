@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..record import NO_STACK, Leaf, Module, Optimizer, Stack, Value
 from . import probe
+from .measuring import Reading, total_of
 
 if TYPE_CHECKING:
     from .registry import Registry
@@ -40,9 +41,10 @@ def held_by(optimizer: Any) -> list[Tensor]:
     return [tensor for group in getattr(optimizer, "param_groups", ()) for tensor in group["params"]]
 
 
-def rate_of(group: dict[str, Any]) -> float | None:
-    """A rate that is a tensor may be on a GPU, where reading it would cost a wait."""
+def rate_of(group: dict[str, Any]) -> Reading | None:
     rate = group.get("lr")
+    if isinstance(rate, Tensor):
+        return total_of(rate)
     return rate if isinstance(rate, int | float) else None
 
 
@@ -165,6 +167,7 @@ class Models:
         optimizer, reference = self._optimizers.get(id(instance), (None, None))
         if optimizer is None or reference is None or reference() is not instance:
             rate = rate_of(getattr(instance, "defaults", {}))
+            rate = None if isinstance(rate, Tensor) else rate  # to read it from a GPU would cost a wait
             optimizer = Optimizer(type(instance).__name__, stack, self._record.tick(), rate)
             self._optimizers[id(instance)] = optimizer, weakref.ref(instance)
         return optimizer

@@ -96,7 +96,7 @@ class Passes:
         if op == "backward":
             weights = self._weights(graph, roots)
             gradients = gradients_of(weights)
-            loss = self._measure_before(backward, graph, loss, weights, gradients)
+            loss = self._measure_before(backward, graph, loss, given, weights, gradients)
         running = RunningPass(
             backward,
             roots,
@@ -131,6 +131,7 @@ class Passes:
         backward: BackwardPass,
         graph: list[Value],
         loss: Reading | None,
+        given: list[Tensor],
         weights: Tensors,
         gradients: Tensors,
     ) -> float | None:
@@ -138,6 +139,7 @@ class Passes:
         scaled_loss, scale = self._scaled or (None, 1.0)
         backward.scaled = scaled_loss in graph[:8]  # the program may have divided it since, to accumulate
         numbers = {"loss": loss, "scale": scale if backward.scaled else 1.0}
+        numbers["given"] = total_of(given[0]) if given else None
         norms, constants, self._constants = norms_of(gradients), self._constants, {}
         self.readings.flush(numbers, norms, constants)
 
@@ -151,6 +153,7 @@ class Passes:
             backward,
             numbers["loss"] or 0.0,
             numbers["scale"] or 1.0,
+            numbers["given"],
             norms,
             max([0.0, *weight_norms.values()]),
             constants,

@@ -20,9 +20,9 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from ..record import NO_STACK, Event, Failure, Module, Record, Stack, Write
+from ..record import NO_STACK, Event, Failure, Module, Optimizer, Record, Stack, Write
 from ..signals import is_from_signal_handler
-from . import failures, fastpath, probe
+from . import failures, fastpath, live, probe
 from .forward import Forward
 from .measuring import Readings
 from .node_hooks import flows_of
@@ -30,7 +30,7 @@ from .operations import Kind, Operation, asks_to_write, classify
 from .passes import Passes, RunningPass
 from .registry import Registry
 from .shortcut import record_simply
-from .stack import CodeInfo, Role, StackReader, role_of
+from .stack import CodeInfo, Role, StackReader, role_of, user_frames
 from .updates import Updates
 from .writes import RunningWrite, Writes
 
@@ -58,6 +58,7 @@ class Recorder(TorchFunctionMode):
         self.taper: Any = None  # under `why=True`, an `experiments.Taper`, which is shown each call
         self.thread = 0
         self._evaluations = 0  # since the last backward pass
+        self._searched_in_vain: Optimizer | None = None  # no variable holds the module of its weights
         self._step_scopes: list[Any] = []  # weak references to the profiler's blocks around running steps
         self._step_hooks: list[Any] = []
 
@@ -196,7 +197,7 @@ class Recorder(TorchFunctionMode):
             self.forward.note_grad_mode(args[0], stack, is_restoring=code.co_name == "__exit__")
         elif kind is Kind.ASKS_IF_LEAF:
             if code is probe.ADDS_GROUP:
-                self.updates.note_held(probe.owner(frame, "self"), args[0], locate(frame))
+                self._note_given_to_optimizer(args[0], frame)
         elif kind is Kind.OPENS_PROFILER_SCOPE:
             if (scope := probe.step_scope(frame)) is not None:
                 self._step_scopes.append(weakref.ref(scope, self._step_raised))
@@ -252,6 +253,14 @@ class Recorder(TorchFunctionMode):
         flows = flows_of(self.passes.abandon()) if isinstance(noted, RunningPass) else {}
         if isinstance(error, Exception):
             self.failure = failures.of_operation(error, operation.name, noted, flows, frame, self.registry)
+
+    def _note_given_to_optimizer(self, tensor: torch.Tensor, frame: FrameType) -> None:
+        stack = self.stack_reader.locate(frame)
+        leaf = self.updates.note_held(probe.owner(frame, "self"), tensor, stack)
+        # The module may get other weights before its first call, as from `weight_norm`, so look at it now.
+        if leaf and leaf.parameter and not leaf.module and self._searched_in_vain is not leaf.optimizer:
+            live.register_owner(tensor, failures.variables_of(user_frames(frame)), self.registry)
+            self._searched_in_vain = None if leaf.module else leaf.optimizer
 
     def _note_clearing_or_clipping(self, tensor: torch.Tensor, frame: FrameType) -> None:
         """PyTorch is about to clear or clip a gradient. Where matters only if no update has used it yet."""

@@ -231,7 +231,8 @@ class Registry:
             is_deep_copy = is_parameter and not alias.stack.is_direct
             if (alias.lost_graph and not is_deep_copy) or (alias.requires_grad and not alias.leaf):
                 return (alias,), where_constructed(alias.stack, use)
-        stack = alias.stack if alias else NO_STACK
+        # `Parameter(t)` is most often on the line that made t, unless t is an older parameter.
+        stack = alias.stack if alias and not (alias.leaf and alias.leaf.parameter) else NO_STACK
         # `from_numpy` and `Tensor([...])` may be given plain numbers that once had a graph.
         may_hold_them = self.escapes.pending and use is not NO_STACK and not (is_parameter or stack.line)
         if may_hold_them and (

@@ -22,7 +22,7 @@ class RunningUpdate(NamedTuple):
 
     optimizer: Optimizer | None
     weights: Tensors
-    rates: dict[Leaf, float | None]
+    rates: dict[Leaf, Reading | None]
     norms: dict[Leaf, Reading]  # of the gradients
     states: dict[Leaf, Before]
 
@@ -55,6 +55,7 @@ class Updates:
         optimizer, weights, rates = self.registry.models.optimizer_of(instance), {}, {}
         for group in instance.param_groups:
             rate = rate_of(group)
+            optimizer.has_scheduler |= "initial_lr" in group  # PyTorch's schedulers put this there
             for tensor in group["params"]:
                 leaf = self.registry.value_of(tensor).leaf
                 if not (leaf and leaf.optimizer is optimizer):
@@ -85,7 +86,8 @@ class Updates:
         comparison = self._changes.compare(running.states, running.weights)
         if not self.passes.running:  # a step inside a backward hook should not wait for the GPU
             overflow = {"found": probe.found_inf(instance)}
-            self.readings.flush(running.norms, overflow, *comparison)  # the second of a step's two waits
+            # This is the second of a step's two waits.
+            self.readings.flush(running.norms, running.rates, overflow, *comparison)
             if overflow["found"]:
                 return  # a GradScaler calls a fused optimizer even for the steps that it skips
         self._count_step(is_repeat=self._last_steps.get(running.optimizer, 0) > self._latest_pass)
@@ -151,7 +153,7 @@ class Updates:
             self.readings.flush()  # which has nothing left to wait for
             self.readings.send(make_event())
         else:
-            self.readings.add(make_event, norms, *comparison)
+            self.readings.add(make_event, norms, rates, *comparison)
         is_casting = any(_is_autocast_on(device) for device in {tensor.device for tensor in weights.values()})
         self.passes.stale_casts_before = probe.next_sequence_number() if is_casting else 0
 

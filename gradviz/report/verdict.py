@@ -36,7 +36,8 @@ def _trainable(study: Study) -> list[Leaf]:
     leaves = [leaf for leaf in study.listed_weights if study.fates[leaf] != "frozen" and not leaf.is_replaced]
 
     def is_weight(leaf: Leaf) -> bool:
-        return leaf.parameter or leaf.is_trained or (not leaf.asked and study.history_of(leaf).ever_nonzero)
+        would_learn = study.history_of(leaf).ever_nonzero or study.fates[leaf] == "cut"
+        return leaf.parameter or leaf.is_trained or (would_learn and not leaf.asked)
 
     return list(filter(is_weight, leaves)) or leaves
 

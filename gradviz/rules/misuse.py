@@ -128,9 +128,12 @@ def inference_tensor(study: Study, failure: Failure) -> Finding | None:
 def loss_as_its_own_gradient(study: Study) -> Iterator[Finding]:
     """`loss.backward(loss)` raises nothing, since a scalar has the shape of its own gradient."""
     for backward in study.passes if study.training.steps else ():
-        loss, given = backward.roots[0], next(iter(backward.root_gradients), None)
-        is_itself = given is loss or (given and given.storage and given.storage is loss.storage)
-        if is_itself and is_one_number(loss):
+        loss, is_equal = backward.roots[0], study.training.given_its_loss.get(backward.stack.line)
+        if (
+            is_equal
+            and is_one_number(loss)
+            and loss in upstream(backward.root_gradients, lambda v: v.parents)
+        ):
             why = (
                 "The argument of `backward` multiplies every gradient, "
                 f"and here it is {quoted(loss)} itself. "

@@ -81,6 +81,7 @@ def _is_lasting(study: Study, gap: Gap, leaves: list[Leaf], left_out: list[Leaf]
 def _is_fixed_on_purpose(study: Study, gap: Gap, leaves: list[Leaf]) -> bool:
     """Such as a pretrained backbone that runs in evaluation mode under `no_grad`."""
     is_deliberate = gap.blockage and gap.blockage.cut.cut in (Cut.NO_GRAD, Cut.INFERENCE, Cut.DETACHED)
+    is_deliberate = is_deliberate or gap.kind is GapKind.IN_CHECKPOINT
     # Evaluation mode sets these apart only if the layers that learn are not in it too.
     others_differ = any(not study.history_of(leaf).in_eval_mode for leaf in study.with_fate("trains"))
     return bool(is_deliberate) and is_kept_fixed(study, leaves) and (leaves[0].overwritten or others_differ)
@@ -134,6 +135,12 @@ def explain_gap(study: Study, gap: Gap, leaves: list[Leaf]) -> Finding:
         case GapKind.WITHHELD if gap.value:
             why = f"The backward of `{gap.value.op}` passes no gradient on to {names}."
             return FUNCTION_BACKWARD(gap.stack, why, **about)
+        case GapKind.IN_CHECKPOINT:
+            why = f"A reentrant checkpoint uses {names}. Backward ran it again, and no gradient got that far."
+            fix = (
+                "Trace a few steps with `use_reentrant=False`, which shows the line that stops the gradient."
+            )
+            return GRAPH_CUT(NO_STACK, why, fix=fix, related=gap.stack.line, **about)
         case GapKind.RETURNED:
             why = f"`autograd.grad` returns gradients and stores none. So no step finds a `.grad` on {names}."
             fix = "Call `backward()`, or assign the returned gradients to `.grad`."

@@ -38,8 +38,9 @@ def _rate_is_zero(study: Study, leaves: list[Leaf]) -> Finding | Reason:
     optimizer, history = leaves[0].optimizer, study.history_of(leaves[0])
     assert optimizer and history.update
     why = f"The learning rate is {history.update.rates[leaves[0]]:.3g}."
-    set_at = where_rate_is_set(history.updated_at)
-    if set_at or optimizer.rate:  # it was not made with that rate
+    # The source cannot tell whether a line that sets the rate has run, or a scheduler has overruled it.
+    set_at = None if optimizer.has_scheduler else where_rate_is_set(history.updated_at)
+    if set_at or optimizer.rate != 0:  # it may have been made with another rate
         fix = "Check what sets the rate, and how often a schedule steps."
         finding = _unchanged(study, leaves, set_at or NO_STACK, why, fix)
     else:

@@ -62,6 +62,12 @@ def test_a_norm_overflows_or_vanishes_only_if_the_numbers_do(monkeypatch, is_at_
     )
 
 
+@pytest.mark.parametrize("number", [1e30, 3e-23, 1e-30])
+def test_on_the_cpu_such_a_norm_is_exact(number):
+    norm = measuring.norms_of({0: torch.full((100,), number)})[0]
+    assert norm == pytest.approx(10 * number, abs=0, rel=1e-5)
+
+
 def test_the_update_is_given_against_the_size_of_its_weight():
     model = nn.Linear(300, 300, bias=False)  # large enough to be sampled
     before, optimizer = model.weight.detach().clone(), torch.optim.SGD(model.parameters(), lr=0.5)

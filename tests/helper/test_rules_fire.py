@@ -597,10 +597,68 @@ def test_a_bare_tensor_behind_a_cut_is_counted():
             v.data -= 0.01 * v.grad
             v.grad = None
     """
-    assert [weight.fate for weight in execute(source).run.weights] == ["cut", "trains"]
+    run = execute(source).run
+    assert [weight.fate for weight in run.weights] == ["cut", "trains"]
+    assert "1 of 2 trainable weights" in str(run)
 
 
 def test_a_lone_result_is_not_named_after_the_first_unpacked_one():
     source = "outputs, state = nn.GRU(3, 3)(x)\nstate = state.detach()\ntrain(state.sum())"
     (finding,) = execute(source).run.findings
     assert "`outputs`" not in finding.why
+
+
+@pytest.mark.parametrize(
+    "cut", ["torch.no_grad()(model[2])(h)", "torch.tensor(model[2](h).tolist())", "model[2](h) > 0"]
+)
+def test_any_cut_inside_a_reentrant_checkpoint_is_reported(cut):
+    source = f"""
+        for _ in range(3):
+            train(checkpoint(lambda h: h + ({cut}), model[0](x), use_reentrant=REENTRANT).mean())
+    """
+    run = execute(source.replace("REENTRANT", "True")).run
+    assert [finding.code for finding in run.findings] == ["graph-cut"]
+    assert [weight.fate for weight in run.weights] == ["trains", "trains", "cut", "cut"]
+    (as_its_fix_says,) = execute(source.replace("REENTRANT", "False")).run.findings
+    assert as_its_fix_says.cause
+
+
+@pytest.mark.parametrize("argument", ["loss.clone()", "loss.detach().clone()", "torch.tensor(loss.item())"])
+def test_a_copy_of_the_loss_as_its_own_gradient(argument):
+    source = f"loss = mse(model(x), y)\nloss.backward({argument})  # cause\noptimizer.step()"
+    assert_names_cause(source, "gradient-argument")
+    assert not execute(source.replace(argument, f"1 / {argument}")).run.findings
+
+
+def test_weight_norm_after_the_optimizer_and_before_the_first_call():
+    source = """
+        nn.utils.parametrizations.weight_norm(model[0])
+        for _ in range(3):
+            train(mse(model(x), y))
+    """
+    findings = execute(source).run.findings
+    assert {finding.code for finding in findings} == {"weight-not-optimized"}
+    assert all("weight_norm" in finding.cause.text or "SGD" in finding.cause.text for finding in findings)
+
+
+def test_a_rate_of_zero_may_be_a_tensor():
+    source = """
+        optimizer = torch.optim.Adam(model.parameters(), torch.tensor(0.0))  # cause
+        for _ in range(3):
+            train(mse(model(x), y))
+    """
+    assert "rate is 0" in assert_names_cause(source, "weight-not-moving").run.findings[0].why
+
+
+def test_a_line_that_never_ran_is_not_blamed_for_a_scheduler_s_rate():
+    source = """
+        torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0)
+        for step in range(3):
+            if step == 1000:
+                optimizer.param_groups[0]["lr"] = 1e-5
+            mse(model(x), y).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    (finding,) = execute(source).run.findings
+    assert (finding.code, finding.cause) == ("weight-not-moving", None)

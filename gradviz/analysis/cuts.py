@@ -41,7 +41,7 @@ def is_recorded_gradient(value: Value) -> bool:
 
 def is_unrecorded_checkpoint(cut: Value) -> bool:
     """No input of a reentrant checkpoint requires a gradient. Unlike a `detach`, that is never meant."""
-    return bool(cut.cut is Cut.INSIDE and cut.inside and cut.inside.is_checkpoint)
+    return bool(cut.cut is Cut.INSIDE and cut.in_function and cut.in_function.is_checkpoint)
 
 
 def ancestry(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> Iterator[Value]:
@@ -85,11 +85,11 @@ def blockages(roots: Iterable[Value]) -> Iterator[Blockage]:
     """The same cuts, grouped by the line that caused them."""
     by_cause: dict[tuple[Cut | None, Line | None], list[Value]] = defaultdict(list)
     for cut in cuts_above(roots):
-        unrecorded_call = cut.inside if cut.inside and not cut.inside.recorded else None
+        unrecorded_call = cut.in_function if cut.in_function and not cut.in_function.recorded else None
         by_cause[cut.cut, cut.cut_by.line or (unrecorded_call or cut).line].append(cut)
     for cuts in list(by_cause.values())[:MOST_CUTS]:
         leaves = leaves_of(parent for cut in cuts for parent in cut.cut_from())
-        yield Blockage(cuts, sorted(leaves, key=lambda leaf: (leaf.parameter, leaf.value.serial)))
+        yield Blockage(cuts, sorted(leaves, key=lambda leaf: (leaf.is_parameter, leaf.value.serial)))
 
 
 def first_blockage(roots: Iterable[Value], is_wanted: Callable[[Leaf], object]) -> Blockage | None:

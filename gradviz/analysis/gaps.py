@@ -86,9 +86,9 @@ def _gaps_in_graph(backward: BackwardPass) -> Iterator[Gap]:
 def _gaps_in_checkpoints(backward: BackwardPass) -> Iterator[Gap]:
     """Recording is off inside a reentrant checkpoint, so a `no_grad` or an `argmax` there leaves no trace."""
     for value in graph_of(backward.roots):
-        if value.inside and value.inside.is_checkpoint:
+        if value.in_function and value.in_function.is_checkpoint:
             used = [parent.leaf for parent in value.parents if parent.leaf and not parent.leaf.last_pass]
-            yield Gap(GapKind.IN_CHECKPOINT, used, backward, value.inside.stack)
+            yield Gap(GapKind.IN_CHECKPOINT, used, backward, value.in_function.stack)
 
 
 def _never_reached(roots: list[Value]) -> list[Leaf]:

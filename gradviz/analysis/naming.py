@@ -30,7 +30,8 @@ def module_name(module: Module, given: Given = _NONE) -> str:
 def naming_line(value: Value) -> Line | None:
     """The line that made it or, if functions only return it from there, the caller's line that assigns it."""
     stack = value.stack
-    has_twin = value.inside and value.inside.recorded  # the Function's own output takes the caller's name
+    # The Function's own output takes the caller's name.
+    has_twin = value.in_function and value.in_function.recorded
     if stack.line and stack.line.is_returned and not has_twin:
         chain = stack.user_lines
         while len(chain) > 1 and chain[-1].is_returned and _calls(chain[-2], chain[-1], stack.call):
@@ -73,7 +74,7 @@ def name_of(value: Value, given: Given = _NONE, *, ends_its_line: bool = True, v
     stack, variable = value.stack, value.name or variable
     if value.leaf and variable:
         return variable
-    own_line = stack.is_direct or (ends_its_line and not (value.leaf and value.leaf.parameter))
+    own_line = stack.is_direct or (ends_its_line and not (value.leaf and value.leaf.is_parameter))
     if name := (own_line and assigned_name(value, variable)) or variable:
         return name
     if stack.is_direct and stack.line and stack.line.expression:
@@ -81,9 +82,9 @@ def name_of(value: Value, given: Given = _NONE, *, ends_its_line: bool = True, v
     if value.function and value.function.is_checkpoint:
         return "checkpoint output"
     module = stack.call.module if stack.call and stack.call.line == stack.line else None
-    if module and not module.has_children and not (value.leaf and value.leaf.parameter):
+    if module and not module.has_children and not (value.leaf and value.leaf.is_parameter):
         return f"{module_name(module, given)} output" if value.leaf else module_name(module, given)
-    if value.leaf and value.leaf.parameter and stack.line:
+    if value.leaf and value.leaf.is_parameter and stack.line:
         return f"a weight of {assigned_name(value) or f'line {stack.line.line}'}"
     return "leaf" if value.leaf else value.op
 

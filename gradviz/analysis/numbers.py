@@ -15,7 +15,7 @@ def is_floating(value: Value) -> bool:
 
 def where_cast(leaf: Leaf) -> Stack:
     """Where it got its dtype."""
-    return leaf.cast if leaf.cast.line else leaf.value.stack
+    return leaf.cast_at if leaf.cast_at.line else leaf.value.stack
 
 
 def forward_origins(backward: BackwardPass, contents: Mapping[Value, str]) -> tuple[Value, list[Value]]:

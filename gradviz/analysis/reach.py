@@ -22,14 +22,16 @@ class Reach:
         self._snapshot = snapshot
         self.graph = graph_of(roots)
         self.leaves = {value.leaf for value in self.graph if value.leaf and value.requires_grad}
-        self.function_of = {p.leaf: v.inside for v in self.graph if v.inside for p in v.parents if p.leaf}
+        self.function_of = {
+            p.leaf: v.in_function for v in self.graph if v.in_function for p in v.parents if p.leaf
+        }
         self._has_weights = not all(leaf.is_rewrap for leaf in self.leaves)
         self._has_optimizer = any(leaf.optimizer for leaf in self.leaves)
 
     def way_to(self, leaf: Leaf) -> Way:
         snapshot, function = self._snapshot, self.function_of.get(leaf)
         if leaf not in self.leaves:
-            return Way.OUT_OF_SIGHT if snapshot.opaque else Way.NONE
+            return Way.OUT_OF_SIGHT if snapshot.has_unseen_function else Way.NONE
         if snapshot.reached is None or leaf in snapshot.reached:
             return Way.OPEN
         if function is None:

@@ -57,7 +57,7 @@ class Study:
         known, began = self.record.weights, self.training.began
         took_part = [leaf for leaf in self.training.of if leaf in known]
         if self.failure and self.failure.backward:
-            took_part += [v.leaf for v in ancestry(self.failure.roots) if v.leaf and v.leaf.parameter]
+            took_part += [v.leaf for v in ancestry(self.failure.roots) if v.leaf and v.leaf.is_parameter]
         # A bare tensor that nothing updates is an input, unless it has been there from the start.
         first_pass = self.training.first.backward.serial if self.training.first else 0
         in_losses = leaves_of(self.losses)

@@ -89,7 +89,9 @@ class GraphBuilder:
         states = {value: saved for value, saved in self._snapshot.saved.items() if value in self._parents}
         own_passes = {root.freed_by for root in self._roots}
         freed = {value for value, saved in states.items() if saved.freed and value.freed_by in own_passes}
-        holds_any = any(not saved.freed and (saved.tensors or saved.complaint) for saved in states.values())
+        holds_any = any(
+            not saved.freed and (saved.tensors or saved.version_error) for saved in states.values()
+        )
         is_usual = len(own_passes) == 1 and not (holds_any or self._material.failed)
         return freed if is_usual and len(freed) > _FREED_SAID_EACH else set()
 
@@ -189,14 +191,16 @@ class GraphBuilder:
             remarks.append("Backward has run, and freed the saved tensors.")
         if any(value.forgotten and value.requires_grad for value in self._parents):
             remarks.append("Cut short: the graph goes back further than is shown.")
-        if self._snapshot.opaque and not self._material.traced:
+        if self._snapshot.has_unseen_function and not self._material.traced:
             remarks.append(_HIDDEN_INSIDE)
         return remarks
 
 
 def _recorded_from(leaves: list[Value], children: dict[Value, list[Value]]) -> set[Value]:
     """What was computed from `leaves`, as far as the first results that have no graph."""
-    return set(upstream(leaves, lambda value: children[value] if value.requires_grad or value.inside else ()))
+    return set(
+        upstream(leaves, lambda value: children[value] if value.requires_grad or value.in_function else ())
+    )
 
 
 def _lines_of(finding: Finding) -> list[Line]:

@@ -28,7 +28,7 @@ def saved_caption(value: Value, saved: Saved | None, lines: Lines) -> str:
         stack = value.freed_by.stack if value.freed_by else NO_STACK
         line = stack.line if stack.is_direct or stack.library_line else None
         return "saved tensors freed" + lines.caption(line, " by ")
-    if saved.complaint:
+    if saved.version_error:
         return "a saved tensor has changed"
     if saved.packed:
         in_checkpoint = value.stack.call and value.stack.call.checkpoint
@@ -61,7 +61,7 @@ def conversion_caption(value: Value) -> str:
 def cut_caption(value: Value, blamed: bool, lines: Lines) -> tuple[tuple[str, ...], Line | None]:
     """The label of a cut (a heading, then its code if that is known), and the line that it speaks of."""
     line, heading, joint = value.line, "cut", " at "
-    if value.cut is Cut.INSIDE and (call := value.inside):
+    if value.cut is Cut.INSIDE and (call := value.in_function):
         kind = "checkpoint" if call.is_checkpoint else call.kind
         return (f"{kind}: no input requires a gradient", *_code(call.line)), call.line
     if value.cut is Cut.INFERENCE:

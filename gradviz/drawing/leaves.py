@@ -31,7 +31,7 @@ class LeafCaptions:
 
     def of(self, value: Value, leaf: Leaf) -> tuple[LeafState, str]:
         if not value.requires_grad:
-            was_frozen = leaf.parameter or leaf.switched.line
+            was_frozen = leaf.is_parameter or leaf.requires_grad_set_at.line
             return LeafState.FROZEN, "frozen" if was_frozen else "requires_grad is False"
         way, has_gradient = self._reach.way_to(leaf), self._snapshot.has_gradient.get(leaf)
         fate = self._fate_at_fault(leaf)
@@ -49,7 +49,7 @@ class LeafCaptions:
             case Way.THROUGH_FUNCTION:
                 function = self._reach.function_of[leaf]
                 return LeafState.HIDDEN, f"its gradient is up to {function.kind}.backward"
-        is_left_out = leaf.parameter and leaf in self._material.not_optimized
+        is_left_out = leaf.is_parameter and leaf in self._material.not_optimized
         state = LeafState.NOT_OPTIMIZED if is_left_out else LeafState.TRAINABLE
         return state, self._gradient_words(value, leaf)
 

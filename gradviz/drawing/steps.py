@@ -57,7 +57,9 @@ class Steps:
 
     def _reached(self) -> set[Value]:
         """The tensors that the pass got to, or that a pass from these roots would get to."""
-        graph = [value for value in graph_of(self._material.roots) if value.requires_grad or value.inside]
+        graph = [
+            value for value in graph_of(self._material.roots) if value.requires_grad or value.in_function
+        ]
         if self._is_measured and self._has_failed:
             return {*self._visits.arrived, *filter(None, [self._visits.unfinished])}
         if not (self._backward and self._backward.inputs):

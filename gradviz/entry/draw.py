@@ -87,7 +87,8 @@ def capture(tensors: Any, names: Names, registry: Registry) -> tuple[list[Value]
     with probe.unobserved():
         roots = [registry.value_of(tensor) for _, tensor in found]
         given = [*((name, tensor) for name, tensor in found if name), *given_names(names)]
-        return roots, live.look(roots, [tensor for _, tensor in found], registry, callers_variables(), given)
+        live_roots = [tensor for _, tensor in found]
+        return roots, live.take_snapshot(roots, live_roots, registry, callers_variables(), given)
 
 
 def callers_variables() -> dict[str, Any]:

@@ -57,14 +57,14 @@ class _Watcher:
             findings = [self._with_old_class_noted(finding) for finding in findings]
             picture = RunPictures(tracing).of_first_fault(findings, self.shell.user_ns)
             self.shell.display_pub.publish(report.as_bundle(findings, closing, picture, self._where), {})
-        if tracing.recorder.own_fault:
+        if tracing.recorder.internal_error:
             self.tracing = _new_tracing()
 
     def _findings_for_cell(self, has_trained: bool, error: BaseException | None) -> list[Finding]:
         tracing = self.tracing
         if has_trained:
             return tracing.report().findings
-        if not (error or tracing.record.empty_reads or tracing.recorder.own_fault):
+        if not (error or tracing.record.empty_reads or tracing.recorder.internal_error):
             return []
         # Any warning about the training has been shown under an earlier cell.
         about_this_cell = (NOT_VISIBLE.name, NON_LEAF_GRAD.name)

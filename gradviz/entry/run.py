@@ -71,8 +71,8 @@ class Run:
         __tracebackhide__ = True
         if not things:
             raise TypeError("assert_trains() needs a module or a tensor, such as run.assert_trains(model).")
-        if own_fault := self._tracing.recorder.own_fault:
-            raise AssertionError(f"gradviz cannot tell: it stopped watching ({own_fault}).")
+        if internal_error := self._tracing.recorder.internal_error:
+            raise AssertionError(f"gradviz cannot tell: it stopped watching ({internal_error}).")
         assert_trains(self.weights, things)
 
     def draw(

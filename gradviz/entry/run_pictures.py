@@ -100,7 +100,7 @@ class RunPictures:
         registry = self._recorder.registry
         with probe.unobserved():
             tensors = live.tensors_for(roots, variables, registry)
-            now = live.look(roots, tensors, registry, variables, given_names(names))
+            now = live.take_snapshot(roots, tensors, registry, variables, given_names(names))
         if self._failure and self._failure.roots == roots:  # show it as it was when it failed
             then = self._failure.snapshot
             return replace(now, saved=then.saved, has_gradient=then.has_gradient, reached=then.reached)

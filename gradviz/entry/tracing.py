@@ -105,7 +105,7 @@ class Tracing:
             return self._final_report
         self.recorder.catch_up()
         study = Study(self.record, self.training, self.failure, self._sees_the_end and not self.is_running)
-        diagnosis = Diagnosis(study, self.recorder.own_fault, self._ignore, self.told)
+        diagnosis = Diagnosis(study, self.recorder.internal_error, self._ignore, self.told)
         report = Report(diagnosis, self.ending, self._how_to_ask_why, self._leaf_of)
         self._final_report = None if self.is_running else report
         return report

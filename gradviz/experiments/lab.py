@@ -48,8 +48,8 @@ UNCHANGED = Change()
 
 class Lab:
     def __init__(self, taper: Taper) -> None:
-        if taper.trouble or taper.recorder.own_fault or not taper.steps:
-            raise CannotReplay(taper.trouble or taper.recorder.own_fault or "no backward pass was seen")
+        if taper.trouble or taper.recorder.internal_error or not taper.steps:
+            raise CannotReplay(taper.trouble or taper.recorder.internal_error or "no backward pass was seen")
         last = next((step for step in reversed(taper.steps) if step.updates), taper.steps[-1])
         held = set(_held_by(last))
         self.steps = [step for step in taper.steps if not held or held.intersection(_held_by(step))]

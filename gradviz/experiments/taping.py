@@ -117,7 +117,7 @@ class Taper:
         self._step = None
 
     def _guarded(self, work: Callable[..., Any], *args: Any) -> Any:
-        if self._step is None or self.recorder.own_fault:
+        if self._step is None or self.recorder.internal_error:
             return None
         try:
             with probe.unobserved(), probe.undispatched():

@@ -46,7 +46,7 @@ def leaves_of(roots: Iterable[Value]) -> list[Leaf]:
 
 def is_cut(value: Value) -> bool:
     """Whether the gradient stops at this value."""
-    function = value.inside
+    function = value.in_function
     if value.cut is None or function is None:
         return value.cut is not None
     if function.is_checkpoint and value.cut is Cut.DETACHED:

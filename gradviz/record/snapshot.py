@@ -17,7 +17,7 @@ class Saved:
     packed: bool = False  # a hook has them: a checkpoint, or offloading
     freed: bool = False
     nodes: list[str] = field(default_factory=list)  # the names of the operation's autograd nodes
-    complaint: str = ""  # PyTorch's message, if one was changed in place
+    version_error: str = ""  # PyTorch's message, if one was changed in place
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Snapshot:
     saved: dict[Value, Saved] = field(default_factory=dict)
     has_gradient: dict[Leaf, bool] = field(default_factory=dict)
     reached: set[Leaf] | None = None  # by the live graph, if that was there to walk
-    opaque: bool = False  # it has a Function whose inside was not seen
+    has_unseen_function: bool = False  # it has an `autograd.Function` whose inside no trace saw
     names: dict[Value | Leaf | Module, str] = field(default_factory=dict)  # given by the user
     weights: list[Value] = field(default_factory=list)  # the user asked about these
     variables: dict[Value, str] = field(default_factory=dict)  # the names of those that hold them now

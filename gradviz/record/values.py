@@ -62,18 +62,18 @@ class Leaf:
     """A parameter, or another tensor that was asked to collect a gradient, over its whole life."""
 
     value: Value  # a new one takes over whenever `requires_grad` changes
-    parameter: Final[bool]  # it is an `nn.Parameter`
+    is_parameter: Final[bool]  # it is an `nn.Parameter`
     is_sharded: Final[bool]  # it wraps another tensor, as a DTensor wraps this process's part of it
     module: Module | None = None
     attribute: str = ""  # its name in that module
     replaced_after: int | None = None  # its module has let go of it: the serial of the last pass before that
     optimizer: Optimizer | None = None
-    switched: Stack = NO_STACK  # where `requires_grad` was last changed
-    cast: Stack = NO_STACK  # where its dtype was last changed
+    requires_grad_set_at: Stack = NO_STACK  # the last time that it changed
+    cast_at: Stack = NO_STACK  # where its dtype was last changed
     last_pass: BackwardPass | None = None  # the last one that added to its `.grad`
     last_update: Write | None = None
     gradient_changed: Write | None = None  # the program's last change to its `.grad` since `last_pass`
-    asked: bool = False  # the program read its `.grad`, or named it in `autograd.grad`
+    grad_was_read: bool = False  # the program read its `.grad`, or named it in `autograd.grad`
     overwritten: bool = False  # the program loaded or averaged numbers into it, without using a gradient
     filled_from: Filling | None = None
 
@@ -95,7 +95,7 @@ class Leaf:
     @property
     def is_rewrap(self) -> bool:
         """A result that lost its graph, and was made to require a gradient that nothing uses."""
-        return bool(self.value.parents) and not (self.is_trained or self.asked)
+        return bool(self.value.parents) and not (self.is_trained or self.grad_was_read)
 
     @property
     def is_replaced(self) -> bool:
@@ -183,7 +183,7 @@ class Value:
         return self.stack.line
 
     @property
-    def inside(self) -> Call | None:
+    def in_function(self) -> Call | None:
         """The `autograd.Function` inside which this ran. A reentrant checkpoint is one."""
         return self.stack.call.function if self.stack.call else None
 
@@ -193,7 +193,7 @@ class Value:
             return ()
         if self.requires_grad and not self.function:
             return [parent for parent in self.parents if parent.requires_grad]
-        function = self.function or self.inside
+        function = self.function or self.in_function
         if not (function and function.recorded) or (self.cut is Cut.DETACHED and function.is_checkpoint):
             return ()
         # Nothing inside a Function has a graph, but the Function's backward takes the gradient through it.
@@ -203,7 +203,7 @@ class Value:
 
     def cut_from(self) -> list[Value]:
         """For a cut: the parents that would have had a gradient from it."""
-        return [p for p in self.parents if p.requires_grad or (p.inside and p.inside.recorded)]
+        return [p for p in self.parents if p.requires_grad or (p.in_function and p.in_function.recorded)]
 
 
 class EmptyRead(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..record import Change, Leaf
-from .measuring import Reading, is_at_hand, norms_of, numbers_of
+from .measuring import Reading, is_on_cpu, norms_of, numbers_of
 
 _SMALL, _SAMPLE = 4_096, 1_024  # numbers. A small weight is copied whole
 _STEPS_BETWEEN_LOOKS = 7  # for a weight that moved. One that did not is looked at in every step
@@ -68,7 +68,7 @@ class Changes:
                 if (sample.shape, sample.device, sample.dtype) == (old.shape, old.device, old.dtype):
                     now[leaf] = numbers
                     # A converged model has weights at rest in every step, and this is quicker than a norm.
-                    if is_at_hand(sample.device) and sample.equal(old):
+                    if is_on_cpu(sample.device) and sample.equal(old):
                         at_rest.append(leaf)
                     else:
                         samples[leaf] = sample
@@ -77,7 +77,7 @@ class Changes:
         differs = {}
         for leaf, numbers in now.items():
             # The update may have missed the sample, as when it changes a few rows of an embedding.
-            has_moved = is_at_hand(numbers.device) and update_norms[leaf]
+            has_moved = is_on_cpu(numbers.device) and update_norms[leaf]
             if not has_moved and (old_checksum := states[leaf].checksum) is not None:
                 differs[leaf] = (_checksum(numbers) != old_checksum).any().float()
         return Comparison(update_norms, norms_of(samples), differs)

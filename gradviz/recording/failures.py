@@ -50,16 +50,16 @@ def of_operation(
         tensors = [tensor for tensor, _ in noted.operands]
         failure.operands = [value for _, value in noted.operands]
     if isinstance(error, RuntimeError):
-        _look(failure, failure.roots, tensors, registry, frame)
+        _add_snapshot(failure, failure.roots, tensors, registry, frame)
     return failure
 
 
-def _look(
+def _add_snapshot(
     failure: Failure, roots: list[Value], tensors: list[Tensor], registry: Registry, frame: Any
 ) -> None:
     variables = variables_of(user_frames(frame))
     live.learn_names(variables, registry)
-    failure.snapshot = live.look(roots, tensors, registry, variables)
+    failure.snapshot = live.take_snapshot(roots, tensors, registry, variables)
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
@@ -107,7 +107,7 @@ def _of_exception(error: Exception, registry: Registry) -> Failure:
         held = owner.parameters() if isinstance(owner, nn.Module) else held_by(owner)
         failure.weights = [leaf for tensor in held if (leaf := registry.value_of(tensor).leaf)]
     roots = failure.operands or [read.owner for read in list(registry.record.empty_reads.values())[-1:]]
-    _look(failure, roots, tensors, registry, frame)
+    _add_snapshot(failure, roots, tensors, registry, frame)
     return failure
 
 

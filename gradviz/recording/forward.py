@@ -50,7 +50,7 @@ class Forward:
     def _find_gathered_weights(self, operands: Operands) -> None:
         """A parameter of no module may be FSDP's copy of a shard. It is in the shard's place only now."""
         is_recording = torch.is_grad_enabled()
-        if any(v.leaf and v.leaf.parameter and not v.leaf.module and is_recording for _, v in operands):
+        if any(v.leaf and v.leaf.is_parameter and not v.leaf.module and is_recording for _, v in operands):
             self.registry.models.weights()
 
     def ran(

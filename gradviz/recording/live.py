@@ -81,7 +81,7 @@ def saved_by_value(
                 saved.tensors.insert(0 if slot == "self" else len(saved.tensors), entry)
         except RuntimeError as error:
             if "inplace" in str(error):
-                saved.complaint = str(error)
+                saved.version_error = str(error)
             else:
                 saved.freed = True
     return states
@@ -139,7 +139,7 @@ def register_owner(weight: Tensor, variables: Mapping[str, Any], registry: Regis
             registry.models.register(thing)
 
 
-def look(
+def take_snapshot(
     roots: list[Value],
     tensors: list[Tensor],
     registry: Registry,
@@ -159,7 +159,9 @@ def look(
     for tensor in (*(tensor for _, tensor in things), *below):
         if probe.is_leaf(tensor) and (value := registry.peek(tensor)) and value.leaf:
             snapshot.has_gradient[value.leaf] = tensor.grad is not None
-    snapshot.opaque = any(probe.is_function(node) and not _seen_inside(node, registry) for node in nodes)
+    snapshot.has_unseen_function = any(
+        probe.is_function(node) and not _seen_inside(node, registry) for node in nodes
+    )
     too_deep = any(value.forgotten or value.depth >= probe.SAFE_DEPTH - 1 for value in relevant)
     if tensors and not too_deep and len(nodes) <= MOST_NODES // 2:
         leaves = (*leaves_in(nodes), *(tensor for tensor in tensors if tensor.requires_grad))

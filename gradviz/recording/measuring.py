@@ -26,7 +26,7 @@ _MOST_WAITING = 1_000  # events
 
 
 @cache  # `device.type` is slow
-def is_at_hand(device: torch.device) -> bool:
+def is_on_cpu(device: torch.device) -> bool:
     """Whether a number can be read from there without waiting."""
     return device.type == "cpu"
 
@@ -68,7 +68,7 @@ def total_of(tensor: Tensor) -> Reading | None:
     """The sum of its numbers, such as the value of a loss."""
     if (numbers := numbers_of(tensor)) is None:
         return None
-    if is_at_hand(numbers.device) and not numbers.dim():
+    if is_on_cpu(numbers.device) and not numbers.dim():
         return numbers.item()
     return numbers.sum(dtype=torch.float32)
 
@@ -102,7 +102,7 @@ def _norms(tensors: list[Tensor]) -> list[Reading]:
     """
     dtype = torch.float32 if tensors[0].dtype in _HALF else None
     norms = probe.norms(tensors, 2, dtype=dtype)
-    if is_at_hand(tensors[0].device):
+    if is_on_cpu(tensors[0].device):
         pairs = zip(map(Tensor.item, norms), tensors, strict=True)
         return [norm if SMALLEST_NORM < norm < math.inf else scaled_norm(tensor) for norm, tensor in pairs]
     stacked, largest = torch.stack(norms), torch.stack(probe.norms(tensors, math.inf, dtype=dtype))

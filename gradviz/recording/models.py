@@ -197,7 +197,7 @@ class Models:
         dead = [known for known in self._with_weights if known.instance() is None]
         dead = [k for k in dead if all(leaf.value.serial > made_after for _, leaf in k.weights.values())]
         leaves = [leaf for known in dead for _, leaf in known.weights.values() if leaf.module is known.module]
-        took_part = {leaf.model for leaf in leaves if leaf.last_pass or leaf.is_trained or leaf.asked}
+        took_part = {leaf.model for leaf in leaves if leaf.last_pass or leaf.is_trained or leaf.grad_was_read}
         for leaf in leaves:
             if leaf.model not in took_part:
                 self._record.weights.pop(leaf, None)

@@ -205,7 +205,7 @@ class Passes:
     def norms_now(self, gradients: Tensors) -> dict[Leaf, Reading]:
         """The norms of these gradients. Those from the last pass serve, if nothing has touched them since."""
         for leaf, gradient in gradients.items():
-            is_touched = leaf.asked or leaf.gradient_changed or leaf not in self._latest_norms
+            is_touched = leaf.grad_was_read or leaf.gradient_changed or leaf not in self._latest_norms
             if is_touched or self._latest_versions.get(leaf) != _version(gradient):
                 return norms_of(gradients)
         return {leaf: self._latest_norms[leaf] for leaf in gradients}
@@ -237,7 +237,7 @@ class Passes:
                 self._add_gradient(gradient, "autograd.grad", backward, backward.stack, index)
         pairs = [(value.leaf, g) for value, g in zip(backward.inputs, gradients, strict=False) if value.leaf]
         for leaf, _ in pairs:
-            leaf.asked = True
+            leaf.grad_was_read = True
         return {leaf: gradient for leaf, gradient in pairs if gradient is not None}
 
     def _add_gradient(
@@ -263,7 +263,7 @@ class Passes:
         if gradient is not None:
             value = self._add_gradient(gradient, ".grad", leaf.last_pass if leaf else None, stack)
             if leaf and value.storage:
-                leaf.asked, value.storage.gradient_of = True, leaf
+                leaf.grad_was_read, value.storage.gradient_of = True, leaf
         elif stack.is_direct and not tensor.retains_grad:
             reads[stack.line] = EmptyRead(owner, stack, self.record.serial)
 

@@ -54,7 +54,7 @@ class Recorder(TorchFunctionMode):
         self.writes = Writes(self.forward, self.updates)
         self.stack_reader = StackReader(self._module_called)
         self.failure: Failure | None = None  # the last exception of an operation, even if it was caught
-        self.own_fault = ""  # an exception in gradviz itself, which ends the recording and nothing else
+        self.internal_error = ""  # an exception in gradviz itself, which ends the recording and nothing else
         self.taper: Any = None  # under `why=True`, an `experiments.Taper`, which is shown each call
         self.thread = 0
         self._evaluations = 0  # since the last backward pass
@@ -135,13 +135,13 @@ class Recorder(TorchFunctionMode):
         if kind is Kind.IGNORED:
             return func(*args, **kwargs)
         frame, caller, relay = self.stack_reader.caller(sys._getframe(1))
-        if caller.is_upkeep and (
-            kind is Kind.SETS_GRAD or (kind is Kind.GETS_GRAD and not self.passes.unused)
-        ):
-            return relay(func, args, kwargs)  # the usual `zero_grad`, after a step
+        if caller.is_update_code:
+            is_usual_zero_grad = kind is Kind.SETS_GRAD or (kind is Kind.GETS_GRAD and not self.passes.unused)
+            if is_usual_zero_grad:
+                return relay(func, args, kwargs)
         # Most operations leave their operands as they were, so one look afterwards is enough.
         is_plain = (kind is Kind.COMPUTES or kind is Kind.ESCAPES) and not (
-            caller.is_upkeep or (kwargs and asks_to_write(kwargs)) or _is_out_of_sight()
+            caller.is_update_code or (kwargs and asks_to_write(kwargs)) or _is_out_of_sight()
         )
         noted = None if is_plain else self.guarded(self._before, operation, args, kwargs, frame, caller)
         if not (is_plain or noted):
@@ -159,7 +159,7 @@ class Recorder(TorchFunctionMode):
             self.taper.after_call(taped, result)
         if noted:
             self.guarded(self._after, operation, args, kwargs, noted, result, nodes)
-        elif not self.own_fault:
+        elif not self.internal_error:
             try:  # this is `guarded`, written out because it runs for every operation
                 stack = self.stack_reader.locate(frame)
                 needs_hook = operation.needs_hook or self.passes.node_hooks.everywhere
@@ -177,7 +177,7 @@ class Recorder(TorchFunctionMode):
         """Run some of gradviz's own work, unseen by tensor subclasses and modes, and harmless if it fails."""
         try:
             with probe.unobserved(), probe.undispatched():
-                return None if self.own_fault else work(*args)
+                return None if self.internal_error else work(*args)
         except Exception as error:
             self._give_up(error)
             return None
@@ -185,7 +185,7 @@ class Recorder(TorchFunctionMode):
     def _give_up(self, error: Exception) -> None:
         if is_from_signal_handler(error):
             raise error
-        self.own_fault = f"{type(error).__name__}: {error}"
+        self.internal_error = f"{type(error).__name__}: {error}"
 
     def _before(
         self, operation: Operation, args: tuple[Any, ...], kwargs: Any, frame: FrameType, caller: CodeInfo
@@ -203,7 +203,7 @@ class Recorder(TorchFunctionMode):
                 self._step_scopes.append(weakref.ref(scope, self._step_raised))
         elif kind is Kind.UNSCALES:
             self.passes.note_unscale(args[0])
-        elif caller.is_upkeep and code is not probe.SCALES_LOSS:
+        elif caller.is_update_code and code is not probe.SCALES_LOSS:
             if kind is Kind.GETS_GRAD and not self.updates.stepping:
                 self._note_clearing_or_clipping(args[0], frame)
         elif _is_out_of_sight():
@@ -258,7 +258,7 @@ class Recorder(TorchFunctionMode):
         stack = self.stack_reader.locate(frame)
         leaf = self.updates.note_held(probe.owner(frame, "self"), tensor, stack)
         # The module may get other weights before its first call, as from `weight_norm`, so look at it now.
-        if leaf and leaf.parameter and not leaf.module and self._searched_in_vain is not leaf.optimizer:
+        if leaf and leaf.is_parameter and not leaf.module and self._searched_in_vain is not leaf.optimizer:
             live.register_owner(tensor, failures.variables_of(user_frames(frame)), self.registry)
             self._searched_in_vain = None if leaf.module else leaf.optimizer
 
@@ -326,12 +326,13 @@ def _is_out_of_sight() -> bool:
 
 def current() -> Recorder | None:
     """The innermost recorder that is watching this thread."""
-    return next((r for r in reversed(running) if r.thread == threading.get_ident() and not r.own_fault), None)
+    here = [r for r in running if r.thread == threading.get_ident() and not r.internal_error]
+    return here[-1] if here else None
 
 
 def _stop_in_child() -> None:
     for recorder in running:  # a forked DataLoader worker inherits them
-        recorder.own_fault = "this is a forked process"
+        recorder.internal_error = "this is a forked process"
 
 
 if hasattr(os, "register_at_fork"):

@@ -161,7 +161,7 @@ class Registry:
         """The value's leaf, which is made if it has none."""
         if value.leaf is None:
             value.leaf = Leaf(value, isinstance(tensor, nn.Parameter), probe.is_wrapper(tensor))
-            if value.leaf.parameter:
+            if value.leaf.is_parameter:
                 self.count_as_weight(value.leaf)
             self.bind(tensor, value)
         return value.leaf
@@ -188,7 +188,7 @@ class Registry:
         else:
             leaf = self.leaf_of(tensor, before)
             leaf.value = self.add(tensor, op, (), made_at, name=before.name, leaf=leaf, serial=before.serial)
-        leaf.switched = stack
+        leaf.requires_grad_set_at = stack
         return leaf.value
 
     def assign_data(self, tensor: Tensor, before: Value, source: Value) -> None:
@@ -232,7 +232,7 @@ class Registry:
             if (alias.lost_graph and not is_deep_copy) or (alias.requires_grad and not alias.leaf):
                 return (alias,), where_constructed(alias.stack, use)
         # `Parameter(t)` is most often on the line that made t, unless t is an older parameter.
-        stack = alias.stack if alias and not (alias.leaf and alias.leaf.parameter) else NO_STACK
+        stack = alias.stack if alias and not (alias.leaf and alias.leaf.is_parameter) else NO_STACK
         # `from_numpy` and `Tensor([...])` may be given plain numbers that once had a graph.
         may_hold_them = self.escapes.pending and use is not NO_STACK and not (is_parameter or stack.line)
         if may_hold_them and (
@@ -248,7 +248,7 @@ class Registry:
                 self.has_foreign_graph = True
                 self.record.blind_spots.setdefault("thread", use)
         # A Function's output gets its grad_fn out of sight, after `forward` has returned it.
-        function = alias.inside if alias and probe.is_function(node) else None
+        function = alias.in_function if alias and probe.is_function(node) else None
         value = add_unseen_graph(node, self, tensor.device, function)
         if alias and function:
             function.recorded, value.parents = True, (alias, *value.parents)
@@ -268,9 +268,9 @@ def _shared_storage(value: Value, entry: Entry) -> Storage:
     weight gets a `Storage` of its own, which its views share.
     """
     storage = _storage_of(entry.latest)
-    if not (storage.leaf and storage.leaf.parameter):
+    if not (storage.leaf and storage.leaf.is_parameter):
         return storage
-    if value.leaf and value.leaf.parameter and value.leaf is not storage.leaf:
+    if value.leaf and value.leaf.is_parameter and value.leaf is not storage.leaf:
         return value.storage if value.storage and value.storage.leaf is value.leaf else Storage()
     viewed = value.parents[0].storage if value.parents else None
     return viewed if viewed and viewed.leaf else storage

@@ -102,7 +102,7 @@ class CodeInfo:
         "is_library",
         "is_top_level",
         "is_user",
-        "is_upkeep",
+        "is_update_code",
         "passes_on",
         "relays",
         "lines",
@@ -116,7 +116,7 @@ class CodeInfo:
         # Another mode that only passes the call on.
         self.passes_on = relay or code.co_name == "__torch_function__"
         # PyTorch's own work on weights and gradients is no part of a model.
-        self.is_upkeep = role is Role.UPDATER or (role is Role.TORCH and code.co_name == probe.CLEARS)
+        self.is_update_code = role is Role.UPDATER or (role is Role.TORCH and code.co_name == probe.CLEARS)
         # Where `Function.apply` has no frame, that of the Function's `forward` stands for the call.
         self.function = None if probe.FUNCTION_APPLY else probe.function_with_forward(code)
         # A frame of this code is one call of a module, a Function or a checkpoint.

@@ -113,7 +113,7 @@ class Updates:
 
     def after_write(self, running: RunningUpdate, write: Write) -> None:
         (leaf,) = running.weights
-        if leaf.parameter or leaf.optimizer or not self._last_pass_reaches_an_optimizer():
+        if leaf.is_parameter or leaf.optimizer or not self._last_pass_reaches_an_optimizer():
             self._count_step()
         elif leaf.value.step == self.record.step:
             leaf.last_update = write  # a new input that is nudged beside the training, as by an attack

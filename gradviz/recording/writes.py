@@ -99,7 +99,7 @@ class Writes:
         (tensor, value), (_, source) = running.operands
         stack, leaf = running.stack, value.leaf
         if leaf and value.dtype != source.dtype:
-            leaf.cast = stack
+            leaf.cast_at = stack
         # `w.data -= step` ends by assigning the same storage again, and `Module.to` only moves the numbers.
         has_new_numbers = source.storage is not value.storage and (stack.is_direct or source.from_gradient)
         if leaf and has_new_numbers:

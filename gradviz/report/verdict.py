@@ -37,7 +37,7 @@ def _trainable(study: Study) -> list[Leaf]:
 
     def is_weight(leaf: Leaf) -> bool:
         would_learn = study.history_of(leaf).ever_nonzero or study.fates[leaf] == "cut"
-        return leaf.parameter or leaf.is_trained or (would_learn and not leaf.asked)
+        return leaf.is_parameter or leaf.is_trained or (would_learn and not leaf.grad_was_read)
 
     return list(filter(is_weight, leaves)) or leaves
 

@@ -34,7 +34,7 @@ def row_for(name: str, leaf: Leaf, diagnosis: Diagnosis) -> Weight:
         why, cause = reason.why, reason.cause
     else:
         why = _plain_reason(leaf, study)
-        cause = whole_line(leaf.switched.line) if fate == "frozen" else None
+        cause = whole_line(leaf.requires_grad_set_at.line) if fate == "frozen" else None
     # These two fates rest on what was not seen to happen.
     if fate in ("unused", "not-optimized") and study.record.blind_spots and not is_at_fault:
         why, cause = f"{why} But gradviz could not see the whole run.", None

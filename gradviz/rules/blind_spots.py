@@ -21,9 +21,9 @@ _WHY = {
 }
 
 
-def blind_spots(study: Study, own_fault: str) -> Iterator[Finding]:
+def blind_spots(study: Study, internal_error: str) -> Iterator[Finding]:
     for name, stack in study.record.blind_spots.items():
         yield NOT_VISIBLE(stack, _WHY[name], severity="note")
-    if own_fault:
-        why = f"gradviz stopped watching after a fault of its own ({own_fault}). Your program ran on."
+    if internal_error:
+        why = f"gradviz stopped watching after a fault of its own ({internal_error}). Your program ran on."
         yield NOT_VISIBLE(NO_STACK, why, severity="note")

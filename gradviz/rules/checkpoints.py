@@ -104,11 +104,12 @@ def captured_tensor(study: Study, failure: Failure) -> Finding | None:
     arguments = {(output.function, parent) for output in outputs for parent in output.parents}
     by_function = {output.function: output for output in outputs}
     captures = [
-        (by_function[user.inside], parent)
+        (by_function[user.in_function], parent)
         for user in graph_of(failure.roots)
-        if user.inside in by_function
+        if user.in_function in by_function
         for parent in user.parents
-        if parent.requires_grad and not (parent.leaf or parent.inside or (user.inside, parent) in arguments)
+        if parent.requires_grad
+        and not (parent.leaf or parent.in_function or (user.in_function, parent) in arguments)
     ]
     if not captures:
         return None
@@ -129,7 +130,7 @@ def captured_tensor(study: Study, failure: Failure) -> Finding | None:
 def ready_twice(study: Study, failure: Failure) -> Finding | None:
     users: dict[Value, set[Call | None]] = {}  # of each weight; None is outside any checkpoint
     for value in graph_of(failure.roots):
-        checkpoint = value.inside if value.inside and value.inside.is_checkpoint else None
+        checkpoint = value.in_function if value.in_function and value.in_function.is_checkpoint else None
         for parent in value.parents:
             if parent.leaf and parent.requires_grad and not value.function:
                 users.setdefault(parent, set()).add(checkpoint)

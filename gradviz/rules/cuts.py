@@ -99,8 +99,8 @@ def _explanation(cut: Value, source: str) -> Finding:
             f"this line gives the gradient of {source} as numbers with no history."
         )
         return MISSING_CREATE_GRAPH(cut.cut_by, why, related=cut.line)
-    if cut.cut is Cut.INSIDE and cut.inside:
-        return _unrecorded_function(cut.inside)
+    if cut.cut is Cut.INSIDE and cut.in_function:
+        return _unrecorded_function(cut.in_function)
     why = f"`{cut.op}` ends the graph of {source}: {cut.cut.value}."
     return GRAPH_CUT(cut.stack, why, fix=_FIXES.get(cut.cut))
 

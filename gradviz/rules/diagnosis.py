@@ -27,13 +27,17 @@ class Diagnosis:
     """What the rules make of a run at one moment."""
 
     def __init__(
-        self, study: Study, own_fault: str = "", ignore: Collection[str] = (), told: Collection[Finding] = ()
+        self,
+        study: Study,
+        internal_error: str = "",
+        ignore: Collection[str] = (),
+        told: Collection[Finding] = (),
     ) -> None:
-        """`own_fault` is what made gradviz stop watching. `told` has been printed already, and so stands."""
+        """`internal_error` is what made gradviz stop watching. `told` was printed, and so stands."""
         self.study = study
-        self._notes = list(blind_spots(study, own_fault))
+        self._notes = list(blind_spots(study, internal_error))
         error, results = None, []
-        if not own_fault:  # half a record would give wrong lines
+        if not internal_error:  # half a record would give wrong lines
             error = self._explain(study.failure) if study.failure else None
             results = [result for rule in SILENT_RULES for result in self._attempt(partial(rule, study))]
         found = _one_for_each_fault([*(result for result in results if isinstance(result, Finding)), *told])

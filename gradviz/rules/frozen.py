@@ -35,7 +35,9 @@ def optimizer_has_nothing_to_train(study: Study) -> Iterator[Finding]:
             held[leaf.optimizer].append(leaf)
     for leaves in held.values():
         frozen = [leaf for leaf in leaves if study.fates[leaf] == "frozen"]
-        never_required = [leaf for leaf in frozen if not (leaf.parameter or leaf.switched.line)]
+        never_required = [
+            leaf for leaf in frozen if not (leaf.is_parameter or leaf.requires_grad_set_at.line)
+        ]
         if never_required or frozen == leaves:
             yield all_frozen(never_required or frozen, None)
 
@@ -57,17 +59,19 @@ def not_floating(study: Study, failure: Failure) -> Finding | None:
 
 def all_frozen(leaves: list[Leaf], loss: Value | None) -> Finding:
     """Nothing is left to train. The newest weights are the likeliest to be meant: a head, or adapters."""
-    newest = min(leaves, key=lambda leaf: (not leaf.switched.line, -leaf.value.serial))
-    stack, roots = newest.switched, [loss] if loss else []
+    newest = min(leaves, key=lambda leaf: (not leaf.requires_grad_set_at.line, -leaf.value.serial))
+    stack, roots = newest.requires_grad_set_at, [loss] if loss else []
     if newest.value.requires_grad:
         why = (
             f"{quoted(newest)} was made to require a gradient only here, after it had been used. "
             "Recording is not retroactive."
         )
         return NOTHING_REQUIRES_GRAD(stack, why, roots=roots)
-    if not stack.line and not newest.parameter:
+    if not stack.line and not newest.is_parameter:
         return never_required_grad(newest.value, roots)
-    leaves = sorted((x for x in leaves if x.switched.line == stack.line), key=lambda leaf: -leaf.value.serial)
+    leaves = sorted(
+        (x for x in leaves if x.requires_grad_set_at.line == stack.line), key=lambda leaf: -leaf.value.serial
+    )
     why = f"This line froze {listed(leaves)}." if stack.line else f"The trace found {listed(leaves)} frozen."
     why += f" That leaves {quoted(loss) if loss else 'their optimizer'} with nothing to train."
     marks = {newest.value: _frozen_at(stack)}
@@ -104,11 +108,11 @@ def never_required_grad(value: Value, roots: list[Value]) -> Finding:
 
 def without_grad(value: Value, roots: list[Value]) -> Finding:
     """Why `value`, whose gradient the program wants, does not require one."""
-    if value.leaf and value.leaf.switched.line:
+    if value.leaf and value.leaf.requires_grad_set_at.line:
         why = f"This line froze {quoted(value)}. The program then asks for its gradient."
         fix = "Ask only about the tensors that require a gradient, or leave this one unfrozen."
-        marks = {value: _frozen_at(value.leaf.switched)}
-        return NOTHING_REQUIRES_GRAD(value.leaf.switched, why, roots=roots, marks=marks, fix=fix)
+        marks = {value: _frozen_at(value.leaf.requires_grad_set_at)}
+        return NOTHING_REQUIRES_GRAD(value.leaf.requires_grad_set_at, why, roots=roots, marks=marks, fix=fix)
     cut = next(iter(cuts_above([value])), None)
     if cut and cut.line and cut.line.same_line(value.line) and value.from_gradient:
         why = (

@@ -49,7 +49,7 @@ def saved_tensor_changed(study: Study, failure: Failure) -> Finding | None:
         return None
     graph = list(graph_of(backward.roots))
     complaining = [
-        value for value in graph if (saved := failure.snapshot.saved.get(value)) and saved.complaint
+        value for value in graph if (saved := failure.snapshot.saved.get(value)) and saved.version_error
     ]
     changes = [
         (saver, operand, write)

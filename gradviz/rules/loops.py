@@ -83,7 +83,7 @@ def never_stepped(study: Study) -> Iterator[Finding]:
         first, history = leaves[0], study.history_of(leaves[0])
         is_wasted = history.wasted >= 4 and not study.record.has_hooks
         # A program that reads the gradients may have its step still to come.
-        has_waited = history.passes >= _LONG_ACCUMULATION and not (first.last_update or first.asked)
+        has_waited = history.passes >= _LONG_ACCUMULATION and not (first.last_update or first.grad_was_read)
         has_ended = study.is_over and history.cleared and history.passes >= _LONG_ACCUMULATION / 2
         if first.last_pass and (is_wasted or has_waited or has_ended):
             times = f"{history.passes:,} times"

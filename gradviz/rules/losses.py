@@ -19,7 +19,7 @@ def reaches_no_weight(study: Study) -> Iterator[Finding]:
     """The loss lost its graph, and `requires_grad_()` has hidden the error."""
     for backward in study.passes:
         loss, leaves = backward.roots[0], leaves_of(backward.roots)
-        if not leaves or not all(leaf.is_rewrap and not leaf.parameter for leaf in leaves):
+        if not leaves or not all(leaf.is_rewrap and not leaf.is_parameter for leaf in leaves):
             continue
         blockage = first_blockage([loss], lambda leaf: leaf.is_trained)
         if blockage := blockage or first_blockage([loss], lambda leaf: not leaf.is_rewrap):
@@ -34,7 +34,9 @@ def reaches_no_weight(study: Study) -> Iterator[Finding]:
                 "Backward stops there and trains nothing."
             )
             fix = "Do not make it require a gradient. Backward then raises, and that error shows the cause."
-            yield GRAPH_CUT(loss.leaf.switched, why, surfaced=backward.stack, roots=[loss], fix=fix)
+            yield GRAPH_CUT(
+                loss.leaf.requires_grad_set_at, why, surfaced=backward.stack, roots=[loss], fix=fix
+            )
 
 
 @watches
@@ -98,7 +100,7 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
     differentiated = _differentiated_inputs(study)
 
     def parts(value: Value) -> Iterable[Value]:
-        if any(parent.leaf and parent.leaf.parameter for parent in value.parents):
+        if any(parent.leaf and parent.leaf.is_parameter for parent in value.parents):
             return ()
         if not value.requires_grad or value.saves is Saves.NOTHING:  # a constant, or a sum
             is_nudge = len(value.parents) > 1 and not differentiated.isdisjoint(value.parents)
@@ -116,7 +118,7 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
             is_asked_for = owner is None or owner.value in differentiated
             if cut.cut is Cut.GRADIENT and is_asked_for and cut.step == backward.step:
                 in_both = set(leaves_of(backward.roots)).intersection(leaves_of(cut.parents))
-                if leaves := [x for x in study.weights if x in in_both and (x.parameter or x.is_trained)]:
+                if leaves := [x for x in study.weights if x in in_both and (x.is_parameter or x.is_trained)]:
                     consequence = (
                         f"So the loss treats it as a constant, and {listed(leaves)} cannot learn from it."
                     )
@@ -126,7 +128,5 @@ def constant_derivative(study: Study) -> Iterator[Finding]:
 def _differentiated_inputs(study: Study) -> set[Value]:
     """What the program has asked for a gradient of, through `inputs` or the `.grad` of its data."""
     named = (value for p in study.record.passes if not p.create_graph for value in p.inputs)
-    return {
-        *named,
-        *(x.value for x in leaves_of(study.losses) if x.asked and not (x.parameter or x.is_trained)),
-    }
+    data = (leaf for leaf in leaves_of(study.losses) if not (leaf.is_parameter or leaf.is_trained))
+    return {*named, *(leaf.value for leaf in data if leaf.grad_was_read)}

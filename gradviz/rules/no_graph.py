@@ -73,7 +73,7 @@ def nothing_to_hook(study: Study, failure: Failure) -> Finding | None:
     value = failure.operands[0]
     if blockage := first_blockage([value], bool):
         return explain_cut(blockage, f"So {quoted(value)} has no gradient to watch.", [value])
-    frozen = [v.leaf.value for v in ancestry(failure.operands) if v.leaf and v.leaf.switched.line]
+    frozen = [v.leaf.value for v in ancestry(failure.operands) if v.leaf and v.leaf.requires_grad_set_at.line]
     return without_grad(frozen[0] if frozen else value, [value])
 
 

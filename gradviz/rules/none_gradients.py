@@ -37,7 +37,7 @@ def tripped_over_none(study: Study, failure: Failure) -> Finding | None:
         return grad_not_kept(read)
     if last and not leaf.last_pass:
         is_reached = leaf in leaves_of(last.roots)
-        if not is_reached and (last.serial > value.serial or value.parents or leaf.switched.line):
+        if not is_reached and (last.serial > value.serial or value.parents or leaf.requires_grad_set_at.line):
             return why_unused(value, last)
         if is_reached and last.op == "grad":
             why = (

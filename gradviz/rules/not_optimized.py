@@ -77,8 +77,8 @@ def not_optimized(study: Study) -> Iterator[Finding]:
     reached = (*study.with_fate("not-optimized"), *study.with_fate("zero"))
     outside = sorted((leaf for leaf in reached if not leaf.is_trained), key=lambda leaf: leaf.value.serial)
     held = {leaf for leaf in study.weights if leaf.optimizer and study.history_of(leaf).update}
-    if not any(leaf.parameter for leaf in held):  # an input is being optimized, and the model is to stay
-        outside = [leaf for leaf in outside if not (leaf.parameter or leaf.module)]
+    if not any(leaf.is_parameter for leaf in held):  # an input is being optimized, and the model is to stay
+        outside = [leaf for leaf in outside if not (leaf.is_parameter or leaf.module)]
     if not (outside and held and study.training.steps >= 2 and study.passes):
         return
     training = _Training(study, held)
@@ -120,7 +120,7 @@ class _Training:
         """With the line at fault. None if the weight is probably meant to stay as it is."""
         made, uses, step = leaf.value.stack, self.uses[leaf], self.study.losses[0].step
         is_in_model = leaf.model in self.models
-        if not (leaf.parameter or leaf.module):
+        if not (leaf.is_parameter or leaf.module):
             return (How.BARE, made) if self._is_coefficient(leaf) else None
         if made.call and made.call.module and leaf.value.step > max(1, step - 2):
             return How.REMADE, made
@@ -130,7 +130,7 @@ class _Training:
         in_list = next((module for module in modules if module.unregistered), None)
         if in_list and is_in_model and in_list.training:
             return How.LISTED, where_listed(in_list, made)
-        if not leaf.parameter:
+        if not leaf.is_parameter:
             return How.PLAIN, made
         if not leaf.module and len(uses) == 1 and uses[0].step < step - 1:
             return How.COPIED, uses[0].stack
@@ -138,7 +138,7 @@ class _Training:
             return How.LATE, where_made(made, self.study.passes[0])
         if self.has_idle:
             return How.OTHERS, self.optimizer.stack
-        if is_in_model and leaf.switched.line:
+        if is_in_model and leaf.requires_grad_set_at.line:
             return How.UNFROZEN, self.optimizer.stack
         only_makes_targets = leaf.module and not is_in_model and leaf.model not in self.joined_models
         if only_makes_targets or made.library_line or is_kept_fixed(self.study, [leaf]):
@@ -150,13 +150,13 @@ class _Training:
 
         Data has its own numbers for each sample, or goes into a layer. All samples share a coefficient.
         """
-        if leaf.asked or leaf.overwritten or self.study.history_of(leaf).passes < 2:
+        if leaf.grad_was_read or leaf.overwritten or self.study.history_of(leaf).passes < 2:
             return False
         size = math.prod(leaf.value.shape or ())
         return any(
             (size == 1 or size < math.prod(use.shape or ()))
             and not is_sum(use)  # the zero at which a total starts
-            and not any(p.leaf and (p.leaf.parameter or p.leaf.is_trained) for p in use.parents)
+            and not any(p.leaf and (p.leaf.is_parameter or p.leaf.is_trained) for p in use.parents)
             and not (use.function or use.stack.library_line)
             for use in self.uses[leaf]
         )

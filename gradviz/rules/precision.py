@@ -99,7 +99,7 @@ def _why_no_gradient(study: Study, failure: Failure, held: list[Leaf]) -> Findin
         return explain_gap(study, gap, gap.leaves)
     if not (optimizer := held[0].optimizer):
         return None
-    outside = (leaf for leaf in study.with_fate("not-optimized") if leaf.parameter and not leaf.optimizer)
+    outside = (leaf for leaf in study.with_fate("not-optimized") if leaf.is_parameter and not leaf.optimizer)
     if study.passes and (late := [leaf for leaf in outside if leaf.value.serial > optimizer.serial]):
         made = where_made(late[0].value.stack, study.passes[0])
         return explain_left_out(How.LATE, late, made, optimizer, study.last_loss)

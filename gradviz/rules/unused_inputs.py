@@ -48,12 +48,16 @@ def why_unused(value: Value, backward: BackwardPass) -> Finding:
             return explain_cut(Blockage([cut], []), f"So {root} is not connected to {name}.", backward.roots)
     past, marks = set(ancestry(backward.roots)), {value: "the output does not use it"}
     leaf = value.leaf
-    if leaf and leaf.switched.line and any(old.leaf is leaf or old in value.parents for old in past):
+    if (
+        leaf
+        and leaf.requires_grad_set_at.line
+        and any(old.leaf is leaf or old in value.parents for old in past)
+    ):
         why = (
             f"{name} requires a gradient only from this line on. "
             f"{root} had been computed from it already, unrecorded."
         )
-        return UNUSED_INPUT(leaf.switched, why, roots=roots, marks=marks)
+        return UNUSED_INPUT(leaf.requires_grad_set_at, why, roots=roots, marks=marks)
     shared = next((old for old in ancestry(value.parents) if old in past), None)
     if shared:
         why = (
@@ -61,7 +65,7 @@ def why_unused(value: Value, backward: BackwardPass) -> Finding:
             f"{root} was computed from {quoted(shared)}, and not from it."
         )
         return UNUSED_INPUT(value.stack, why, roots=roots, marks=marks)
-    if not (leaf and leaf.parameter) and value.line:
+    if not (leaf and leaf.is_parameter) and value.line:
         why = f"This line makes {name}. {root} was computed without it."
         return UNUSED_INPUT(value.stack, why, roots=roots, marks=marks)
     why = f"This line asks for a gradient for {name}. {root} was computed without it."

@@ -143,7 +143,7 @@ if hasattr(torch.jit, "script"):  # torch 2.16 no longer has TorchScript
 
         outcome(contextlib.nullcontext())  # scripted code is optimized after its first run
         assert outcome(run := gradviz.trace()) == outcome(contextlib.nullcontext())
-        assert not run._tracing.recorder.own_fault and all(
+        assert not run._tracing.recorder.internal_error and all(
             finding.severity == "note" for finding in run.findings
         )
 
@@ -237,7 +237,7 @@ def lines_run(source):
     try:
         with gradviz.trace() as run:
             exec(code, {})
-        assert repr(run) and repr(run.weights) and not run._tracing.recorder.own_fault
+        assert repr(run) and repr(run.weights) and not run._tracing.recorder.internal_error
     finally:
         sys.settrace(before)
     return count

@@ -53,10 +53,10 @@ def test_a_storage_that_has_shrunk_is_not_read(size, view):
     assert measuring.numbers_of(tensor) is None and measuring.norms_of({0: tensor}) == {0: UNKNOWN}
 
 
-@pytest.mark.parametrize("is_at_hand", [True, False], ids=["on the CPU", "as on a GPU"])
+@pytest.mark.parametrize("is_on_cpu", [True, False], ids=["on the CPU", "as on a GPU"])
 @pytest.mark.parametrize("number", [1e30, 1e-30, 0.0, float("inf")])
-def test_a_norm_overflows_or_vanishes_only_if_the_numbers_do(monkeypatch, is_at_hand, number):
-    monkeypatch.setattr(measuring, "is_at_hand", lambda device: is_at_hand)
+def test_a_norm_overflows_or_vanishes_only_if_the_numbers_do(monkeypatch, is_on_cpu, number):
+    monkeypatch.setattr(measuring, "is_on_cpu", lambda device: is_on_cpu)
     assert float(measuring.norms_of({0: torch.tensor([-number])[[0, 0]]})[0]) == pytest.approx(
         number, rel=0.5, abs=0
     )

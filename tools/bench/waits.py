@@ -43,7 +43,7 @@ def on_a_pretended_gpu(work: Callable[[], None]) -> int:
 
     with ExitStack() as stack:
         for module in (changes, measuring):
-            stack.enter_context(mock.patch.object(module, "is_at_hand", lambda device: False))
+            stack.enter_context(mock.patch.object(module, "is_on_cpu", lambda device: False))
         stack.callback(sys.setprofile, sys.getprofile())
         sys.setprofile(count)
         work()

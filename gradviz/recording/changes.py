@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..record import Change, Leaf
-from .measuring import Reading, is_on_cpu, norms_of, numbers_of
+from .measuring import Reading, is_on_cpu, norms_of_numbers, numbers_of
 
 _SMALL, _SAMPLE = 4_096, 1_024  # numbers. A small weight is copied whole
 _STEPS_BETWEEN_LOOKS = 7  # for a weight that moved. One that did not is looked at in every step
@@ -72,7 +72,9 @@ class Changes:
                         at_rest.append(leaf)
                     else:
                         samples[leaf] = sample
-        update_norms = norms_of({leaf: sample - states[leaf].sample for leaf, sample in samples.items()})
+        update_norms = norms_of_numbers(
+            {leaf: sample - states[leaf].sample for leaf, sample in samples.items()}
+        )
         update_norms |= dict.fromkeys(at_rest, 0.0)
         differs = {}
         for leaf, numbers in now.items():
@@ -80,7 +82,7 @@ class Changes:
             has_moved = is_on_cpu(numbers.device) and update_norms[leaf]
             if not has_moved and (old_checksum := states[leaf].checksum) is not None:
                 differs[leaf] = (_checksum(numbers) != old_checksum).any().float()
-        return Comparison(update_norms, norms_of(samples), differs)
+        return Comparison(update_norms, norms_of_numbers(samples), differs)
 
     def conclude(self, comparison: Comparison, step: int) -> dict[Leaf, Change]:
         """Call this once the comparison's numbers have been fetched."""

@@ -75,8 +75,8 @@ class Forward:
             else:
                 value = self.add(tensor, operation, parents, stack, sequence, index)
                 made.append(value)
-                if value.sequence and (operation.needs_hook or self.node_hooks.everywhere):
-                    self.hook(tensor, value, operands, args)
+                if self.node_hooks.is_wanted(operation, value, args):
+                    self.node_hooks.add([*operands, (tensor, value)])
                 if value.saves is Saves.NOTHING and len(operands) > 1:
                     self._note_constants(operands)
         if made and stack.line:
@@ -199,14 +199,6 @@ class Forward:
             return Cut.DETACHED
         has_slope = tensor.is_floating_point() or tensor.is_complex()
         return Cut.COPIED if has_slope or operation.kind is Kind.CONSTRUCTS else Cut.DISCRETE
-
-    def hook(self, tensor: Tensor, value: Value, operands: Operands, args: tuple[Any, ...]) -> None:
-        """Measure the gradient here, and at the operands, which may drop a NaN or be where it came from."""
-        divides_by_number = value.op == "div" and isinstance(args[-1], int | float)
-        is_harmless = divides_by_number or (value.op.endswith("_loss") and not value.shape)
-        if (self.node_hooks.everywhere or not is_harmless) and self.node_hooks.has_room_for(value):
-            for operand, its_value in (*operands, (tensor, value)):
-                self.node_hooks.add(operand, its_value)
 
     def _note_constants(self, operands: Operands) -> None:
         """A term that has lost its graph is being added to a loss. Its size tells whether that matters."""

@@ -78,19 +78,29 @@ def norms_of(tensors: Mapping[Key, Tensor]) -> dict[Key, Reading]:
     if not tensors:
         return {}
     found: dict[Key, Reading] = dict.fromkeys(tensors, UNKNOWN)
-    groups: dict[tuple[Any, Any, bool], dict[Key, Tensor]] = defaultdict(dict)
+    readable, shards = {}, []
     for key, tensor in tensors.items():
         if (numbers := numbers_of(tensor)) is not None:
-            is_shard = type(tensor) is not Tensor and probe.is_wrapper(tensor)
             if numbers.numel():
-                groups[numbers.device, numbers.dtype, is_shard][key] = numbers
-            elif not is_shard:
+                readable[key] = numbers
+            else:
                 found[key] = 0.0
-    for (_, _, is_shard), group in groups.items():
-        norms = _norms(list(group.values()))
-        if is_shard:  # zeros in this process's shard say nothing about the other shards
-            norms = [norm + (norm == 0) * UNKNOWN for norm in norms]
-        found.update(zip(group, norms, strict=True))
+            if type(tensor) is not Tensor and probe.is_wrapper(tensor):
+                shards.append(key)
+    found |= norms_of_numbers(readable)
+    for key in shards:  # zeros in this process's shard say nothing about the other shards
+        found[key] = found[key] + (found[key] == 0) * UNKNOWN
+    return found
+
+
+def norms_of_numbers(tensors: Mapping[Key, Tensor]) -> dict[Key, Reading]:
+    """For tensors that `numbers_of` has given, and that are not empty."""
+    groups: dict[tuple[Any, Any], dict[Key, Tensor]] = {}
+    for key, tensor in tensors.items():
+        groups.setdefault((tensor.device, tensor.dtype), {})[key] = tensor
+    found: dict[Key, Reading] = {}
+    for group in groups.values():
+        found.update(zip(group, _norms(list(group.values())), strict=True))
     return found
 
 
@@ -155,6 +165,8 @@ class Readings:
         waiting, self._waiting = self._waiting, []
         by_device: dict[Any, list[tuple[dict[Any, Reading], Any]]] = defaultdict(list)
         for table in chain(more, *(tables for _, tables in waiting)):
+            if Tensor not in map(type, table.values()):
+                continue  # as always on the CPU
             for key, reading in table.items():
                 if type(reading) is Tensor:
                     by_device[reading.device].append((table, key))

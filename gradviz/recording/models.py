@@ -195,6 +195,8 @@ class Models:
         The weights of a throw-away copy, which took no part in training, are no longer counted.
         """
         dead = [known for known in self._with_weights if known.instance() is None]
+        if not dead and len(self._modules) <= self._room:
+            return
         dead = [k for k in dead if all(leaf.value.serial > made_after for _, leaf in k.weights.values())]
         leaves = [leaf for known in dead for _, leaf in known.weights.values() if leaf.module is known.module]
         took_part = {leaf.model for leaf in leaves if leaf.last_pass or leaf.is_trained or leaf.grad_was_read}

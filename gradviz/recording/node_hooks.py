@@ -12,6 +12,7 @@ from ..record import Flow, Value
 from ..signals import is_from_signal_handler
 from . import probe
 from .measuring import Reading, norms_of
+from .operations import Operation
 
 # The norm of one gradient: at which value, whether it was arriving there or leaving, and a running number.
 HookReadings = dict[tuple[Value, bool, int], Reading]
@@ -29,13 +30,24 @@ class NodeHooks:
         self._hooked: set[Value] = set()
         self._per_line: Counter[int] = Counter()
 
-    def has_room_for(self, value: Value) -> bool:
+    def is_wanted(self, operation: Operation, value: Value, args: tuple[Any, ...]) -> bool:
+        """Whether to measure the gradient at `value`, which `operation` has just made from `args`."""
+        if not (self.everywhere or operation.needs_hook) or not value.sequence:
+            return False
+        divides_by_number = value.op == "div" and isinstance(args[-1], int | float)
+        if not self.everywhere and (divides_by_number or (value.op.endswith("_loss") and not value.shape)):
+            return False
         if self.everywhere and value.depth < probe.TRACED_DEPTH:
             return len(self._hooked) < _MOST_HOOKS
         self._per_line[id(value.line)] += 1
         return self._per_line[id(value.line)] <= _HOOKS_PER_LINE
 
-    def add(self, tensor: Tensor, value: Value) -> None:
+    def add(self, tensors: list[tuple[Tensor, Value]]) -> None:
+        """Give an operation's operands too, since one of them may drop a NaN or be where it came from."""
+        for tensor, value in tensors:
+            self._add(tensor, value)
+
+    def _add(self, tensor: Tensor, value: Value) -> None:
         top = probe.grad_fn_of(tensor)
         if top is None or value in self._hooked or probe.sequence_number(top) not in value.sequence:
             return

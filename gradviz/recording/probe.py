@@ -69,11 +69,15 @@ def decorated_function(frame: FrameType) -> Any:
     return owner(outer, "func") if outer and is_wrapper else None
 
 
+def is_step_scope(args: tuple[Any, ...]) -> bool:
+    """Whether these arguments open the profiler's block around an optimizer's step."""
+    return bool(args) and str(args[0]).startswith("Optimizer.step#")
+
+
 def step_scope(frame: FrameType) -> Any:
-    """The profiler's block around an optimizer's step, if `frame` opens one. It dies as the step ends."""
+    """The profiler's block that `frame` opens. The one around a step dies as the step ends."""
     outer = frame.f_back
-    scope = owner(outer, "self") if outer and outer.f_code.co_name == "__enter__" else None
-    return scope if str(getattr(scope, "name", "")).startswith("Optimizer.step#") else None
+    return owner(outer, "self") if outer and outer.f_code.co_name == "__enter__" else None
 
 
 def clears_or_clips(frame: FrameType) -> str:

@@ -51,6 +51,7 @@ class Recorder(TorchFunctionMode):
         self.registry, self.readings = Registry(record), Readings(listen)
         self.passes = Passes(self.registry, self.readings)
         self.forward, self.updates = Forward(self.passes), Updates(self.passes)
+        self.node_hooks = self.passes.node_hooks
         self.writes = Writes(self.forward, self.updates)
         self.stack_reader = StackReader(self._module_called)
         self.failure: Failure | None = None  # the last exception of an operation, even if it was caught
@@ -132,7 +133,7 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         operation = _operations.get(func) or _operations.setdefault(func, classify(func))
         kind = operation.kind
-        if kind is Kind.IGNORED:
+        if kind is Kind.IGNORED or (kind is Kind.OPENS_PROFILER_SCOPE and not probe.is_step_scope(args)):
             return func(*args, **kwargs)
         frame, caller, relay = self.stack_reader.caller(sys._getframe(1))
         if caller.is_update_code:
@@ -162,13 +163,14 @@ class Recorder(TorchFunctionMode):
         elif not self.internal_error:
             try:  # this is `guarded`, written out because it runs for every operation
                 stack = self.stack_reader.locate(frame)
-                needs_hook = operation.needs_hook or self.passes.node_hooks.everywhere
-                if needs_hook or not record_simply(
-                    self.registry, operation, args, kwargs, result, stack, nodes
-                ):
+                value = record_simply(self.registry, operation, args, kwargs, result, stack, nodes)
+                if value is None:
                     with probe.unobserved():
                         operands = self.forward.operands(args, kwargs, stack)
                         self.forward.ran(operation, args, operands, result, stack, nodes)
+                elif self.node_hooks.is_wanted(operation, value, args):
+                    with probe.unobserved():
+                        self.node_hooks.add([*self.forward.operands(args, kwargs, stack), (result, value)])
             except Exception as error:
                 self._give_up(error)
         return result

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import Tensor
+from torch import Size, Tensor
 from torch.nn import Parameter
 
 from ..record import Saves, Stack, Value
@@ -17,17 +17,18 @@ from .operations import Operation
 from .registry import Registry
 
 _PLAIN = frozenset({int, bool, str, type(None)})
+_SHAPES = frozenset({tuple, list, Size})  # and strides, axes and the like
 _SAVES_NOTHING = Saves.NOTHING  # an Enum's members are slow to look up
 
 
 def record_simply(
     registry: Registry, operation: Operation, args: Any, kwargs: Any, result: Any, stack: Stack, nodes: range
-) -> bool:
-    """`nodes` numbers the autograd nodes that the operation made. Says False if it must go the long way."""
+) -> Value | None:
+    """`nodes` numbers the autograd nodes that the operation made. Gives None if it must go the long way."""
     if type(result) is not Tensor or not (nodes and result.requires_grad):
-        return False
+        return None
     if result.is_nested or registry.models.has_shards:
-        return False
+        return None
     record, entries = registry.record, registry.entries
     parents: tuple[Value, ...] = ()
     depth, oldest_step, has_float = 0, record.step, False
@@ -40,11 +41,11 @@ def record_simply(
                 entry = entries[id(storage)]
                 parent = entry.latest if entry.latest_id == id(argument) else entry.value_for(argument)
                 if parent is None or entry() is not storage or parent.requires_grad != argument.requires_grad:
-                    return False
+                    return None
                 if parent.lost_graph or parent.from_gradient or argument is result:
-                    return False
+                    return None
                 if kind is Parameter and not parent.leaf:
-                    return False
+                    return None
                 parents += (parent,)
                 pattern = pattern * 2 + parent.requires_grad
                 if parent.requires_grad and not parent.leaf:
@@ -54,22 +55,22 @@ def record_simply(
                         oldest_step = parent.oldest_step
             elif kind is float:
                 has_float = True
-            elif kind not in _PLAIN:
-                return False
+            elif not _PLAIN.issuperset(map(type, argument) if kind in _SHAPES else (kind,)):
+                return None
         storage = result.untyped_storage()
     except (KeyError, RuntimeError, ValueError):  # a tensor is new to gradviz, or has no storage
-        return False
+        return None
 
     if has_float and registry.escapes.pending:  # the float may have come from `.item()`
         if kwargs:
-            return False
+            return None
         for number in registry.escapes.reaching(stack.line):
             if number.from_gradient:
-                return False
+                return None
             parents, pattern = (*parents, number), pattern * 2
     shape, saves = result.shape or (), operation.saves.get(pattern)
     if saves is None or (saves is _SAVES_NOTHING and not shape):  # it is new, or may be a running total
-        return False
+        return None
     if parents and shape == parents[0].shape:
         shape = parents[0].shape  # one object fewer for the garbage collector
     depth += len(nodes)
@@ -82,4 +83,4 @@ def record_simply(
     record.add(value)
     registry.bind_in(storage, result, value)
     registry.escapes.made_tensors[id(stack.line)] = stack.line
-    return True
+    return value

@@ -20,7 +20,7 @@ from .registry import tensors_in
 
 Relay = Callable[[Callable[..., Any], Any, Any], Any]
 
-_MOST_CODES = 20_000
+_MOST_CODES, _MOST_FRAMES = 20_000, 200
 _BOUNDARIES = {id(probe.MODULE_CALL), id(probe.FUNCTION_APPLY), id(probe.CHECKPOINT)}
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -142,10 +142,10 @@ class _RunningCall:
     Module hooks would be simpler, but they slow every call and make torch.compile warn.
     """
 
-    __slots__ = ("__weakref__", "call", "frame_id")
+    __slots__ = ("__weakref__", "call")
 
-    def __init__(self, call: Call, frame: FrameType) -> None:
-        self.call, self.frame_id = call, id(frame)
+    def __init__(self, call: Call) -> None:
+        self.call = call
 
 
 class StackReader:
@@ -154,7 +154,8 @@ class StackReader:
         self._codes: dict[int, CodeInfo] = {}  # by id, since hashing code is slow
         self._stacks: dict[int, Stack] = {}  # the latest of each line, which a loop can share
         self._key = f".gradviz{id(self)}"  # not an identifier, so it cannot meet a variable
-        self._latest_call: Callable[[], _RunningCall | None] = lambda: None  # a weak reference
+        # By the id of its frame, since to read a frame's variables is slow. A dead one's frame has ended.
+        self._running: dict[int, weakref.ref[_RunningCall]] = {}
 
     def release(self) -> None:
         """Let go of the user's globals."""
@@ -197,10 +198,8 @@ class StackReader:
             elif info.is_library and line is None and library_line is None:
                 library_line = info.lines.get(frame.f_lasti) or info.line(frame)
             if info.is_boundary:
-                running = self._latest_call()  # to read a frame's variables again would be slow
-                if running is None or running.frame_id != id(frame):
-                    running = self._call_in(frame, info)
-                call = running.call
+                seen = self._running.get(id(frame))
+                call = ((seen and seen()) or self._call_in(frame, info)).call
                 if line is None:
                     line, library_line = call.stack.line, library_line or call.stack.library_line
                 break
@@ -233,8 +232,10 @@ class StackReader:
         running: _RunningCall | None = variables.get(self._key)
         if running is None:
             with probe.unobserved():
-                running = variables[self._key] = _RunningCall(self._new_call(frame, variables, info), frame)
-        self._latest_call = weakref.ref(running)
+                running = variables[self._key] = _RunningCall(self._new_call(frame, variables, info))
+        if len(self._running) > _MOST_FRAMES:
+            self._running.clear()
+        self._running[id(frame)] = weakref.ref(running)
         return running
 
     def _new_call(self, frame: FrameType, variables: dict[str, Any], info: CodeInfo) -> Call:

@@ -88,8 +88,8 @@ class Writes:
             return
         if nodes or not (before.leaf or storage.leaf or tensor.requires_grad):
             value = self.forward.add(tensor, operation, parents, stack, nodes)
-            if value.sequence and (operation.needs_hook or self.forward.node_hooks.everywhere):
-                self.forward.hook(tensor, value, [], args)
+            if self.forward.node_hooks.is_wanted(operation, value, args):
+                self.forward.node_hooks.add([(tensor, value)])
             base = probe.base_of(tensor)
             if base is not None and (whole := self.registry.peek(base)) and not whole.leaf:
                 self.forward.add(base, _THROUGH_VIEW, (whole, value), stack, nodes)

@@ -99,7 +99,8 @@ def test_the_frames_of_optimizers_scalers_and_decorators(leaf):
             seen["functions"].add(func)
             while frame.f_code.co_filename != __file__:
                 seen["codes"].add(frame.f_code)
-                seen["scopes"].append(probe.step_scope(frame))
+                if probe.is_step_scope(args):
+                    seen["scopes"].append(probe.step_scope(frame))
                 seen["tending"].add(probe.clears_or_clips(frame))
                 seen["decorated"].add(probe.decorated_function(frame))
                 frame = frame.f_back

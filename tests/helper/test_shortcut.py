@@ -49,8 +49,8 @@ def test_both_ways_give_the_same_values(source, monkeypatch):
         taken.append(shortcut.record_simply(*args))
         return taken[-1]
 
-    monkeypatch.setattr("gradviz.recording.recorder.record_simply", lambda *_: False)
+    monkeypatch.setattr("gradviz.recording.recorder.record_simply", lambda *_: None)
     the_long_way = record_of(source)
     monkeypatch.setattr("gradviz.recording.recorder.record_simply", counted)
     assert record_of(source) == the_long_way
-    assert source is not MIXED or sum(taken) > 30
+    assert source is not MIXED or sum(map(bool, taken)) > 30

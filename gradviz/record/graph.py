@@ -30,7 +30,9 @@ def graph_of(roots: Iterable[Value]) -> list[Value]:
         value = waiting.pop()
         if value not in seen:
             seen[value] = None
-            if value.requires_grad and not (value.leaf or value.function):
+            if value.leaf:
+                continue
+            if value.requires_grad and not value.function:
                 for parent in value.parents[::-1]:
                     if parent.requires_grad:
                         waiting.append(parent)

@@ -44,9 +44,10 @@ class Overwrites:
 
     def _written_since(self, graph: list[Value]) -> Iterator[Suspect]:
         record = self._registry.record
-        for saver in [v for v in graph if v.serial < record.last_write or v.step < record.step]:
-            for operand in (saver, *saver.parents) if saver.sequence else ():
-                if (storage := operand.storage) and (storage.writes or saver.step < record.step):
+        last_write, step = record.last_write, record.step
+        for saver in [v for v in graph if (v.serial < last_write or v.step < step) and v.sequence]:
+            for operand in (saver, *saver.parents):
+                if (storage := operand.storage) and (storage.writes or saver.step < step):
                     yield from ((saver, operand, write) for write in storage.writes_after(saver.serial))
 
     def _at(

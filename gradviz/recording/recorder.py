@@ -304,11 +304,14 @@ class Recorder(TorchFunctionMode):
     def _after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if is_compiling() or not self._is_own_step():
             return
-        self.guarded(lambda: self.updates.after_step(optimizer, self.stack_reader.locate(sys._getframe())))
+        self.guarded(self._note_step, optimizer, sys._getframe(1))
         if len(self._step_scopes) > len(self.updates.stepping) and not self.passes.running:
             self._step_scopes.pop()
             probe.set_mode(self, True)
             self.guarded(self.after_training)
+
+    def _note_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        self.updates.after_step(optimizer, self.stack_reader.locate(frame))
 
     def _step_raised(self, scope: Any) -> None:
         """No hook runs after a step that raises. But the profiler's block around it dies, and calls this."""

@@ -63,13 +63,15 @@ def _suspects(tape: Tape, values: Values, lowest: float) -> Iterator[tuple[Floor
         if node.tensor.dtype is not torch.bool
         and not (node.tensor.is_floating_point() and node.shape in for_all_samples)
     )
+    # An edit changes every call of one name on one line, such as both squares in a Normal's `log_prob`.
+    in_definition = {call.place for call in tape.head if call in compared}
     suspects: dict[object, tuple[Floor, Edits, Values]] = {}
     for call in tape.head:
         found = partial(Floor, stack=call.stack, op=call.name, floor=lowest, freed=lowest)
         shapes = tuple(parent.shape for parent in call.parents[:2] if parent.shape)
         if len(shapes) == 2 and _broadcast_needlessly(*shapes):
             suspects[call.place] = found(mended_by="reshaping", shapes=shapes), {call.place: _reshaped}, {}
-        elif call not in compared and call.can_be_skipped and call.parents[0] in live:
+        elif call.place not in in_definition and call.can_be_skipped and call.parents[0] in live:
             suspects[call.place] = found(mended_by="skipping"), {call.place: skip}, {}
             if _is_probability(values[call]):  # the loss may take nothing else, so try each on its own
                 suspects[call.place, "sigmoid"] = found(mended_by="sigmoid"), {call.place: _sigmoid}, {}

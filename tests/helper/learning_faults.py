@@ -321,6 +321,17 @@ BLAMELESS = {
     "targets that are mostly noise": edited(
         REGRESSION, "model = ", "y = y + 6 * torch.randn(256, 1)\nmodel = "
     ),
+    "a likelihood of noisy readings": """\
+readings = 3 + torch.randn(30)
+mean = torch.zeros(1, requires_grad=True)
+optimizer = torch.optim.Adam([mean], lr=0.2)
+for step in range(120):
+    optimizer.zero_grad()
+    guesses = mean + 0.1 * torch.randn(8, 1)
+    loss = -torch.distributions.Normal(guesses, 1.0).log_prob(readings).mean()
+    loss.backward()
+    optimizer.step()
+""",
     "label smoothing": edited(CLASSIFIER, "labels[rows])", "labels[rows], label_smoothing=0.5)"),
     "soft targets": edited(
         BINARY,

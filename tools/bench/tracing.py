@@ -30,7 +30,9 @@ start = time.perf_counter()
 import torch
 middle = time.perf_counter()
 import gradviz
-print(middle - start, time.perf_counter() - middle)
+imported = time.perf_counter()
+gradviz.trace
+print(middle - start, imported - middle, time.perf_counter() - imported)
 """
 
 
@@ -136,6 +138,7 @@ def memory() -> Iterator[Row]:
 def importing() -> Iterator[Row]:
     compileall.compile_dir(Path(gradviz.__file__).parent, quiet=2)  # as an installer does for torch
     outputs = [subprocess.check_output([sys.executable, "-c", _IMPORTS], text=True).split() for _ in range(5)]
-    base, ours = (statistics.median(float(output[i]) for output in outputs) for i in (0, 1))
-    measured = f"{ours / base:.1%} ({duration(ours)}, torch {duration(base)})"
+    base, ours, rest = (statistics.median(float(output[i]) for output in outputs) for i in (0, 1, 2))
+    measured = f"{ours / base:.1%} ({duration(ours)}, torch {duration(base)}); "
+    measured += f"its first use loads the rest, {rest / base:.1%} ({duration(rest)})"
     yield Row("`import gradviz`, after torch", measured, "at most 5%", ours / base <= 0.05)

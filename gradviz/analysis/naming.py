@@ -31,8 +31,8 @@ def naming_line(value: Value) -> Line | None:
     """The line that made it or, if functions only return it from there, the caller's line that assigns it."""
     stack = value.stack
     # The Function's own output takes the caller's name.
-    has_twin = value.in_function and value.in_function.recorded
-    if stack.line and stack.line.is_returned and not has_twin:
+    is_in_recorded_function = value.in_function and value.in_function.recorded
+    if stack.line and stack.line.is_returned and not is_in_recorded_function:
         chain = stack.user_lines
         while len(chain) > 1 and chain[-1].is_returned and _calls(chain[-2], chain[-1], stack.call):
             chain.pop()

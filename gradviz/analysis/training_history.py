@@ -84,7 +84,7 @@ class TrainingHistory:
         self.thrown_away: dict[Line | None, ThrownAway] = {}
         self.clipped_while_scaled: tuple[Write, float] | None = None  # and the factor by which it shrank them
 
-        # Two requests to the recorder, which the `Run` passes on.
+        # Two requests to the recorder, which entry/tracing.py passes on.
         self.wants_hooks_everywhere = False
         self.new_faults = 0  # when this grows, the last passes should be kept
 

@@ -45,7 +45,7 @@ class Tracing:
 
         self.record = Record()
         self.training = TrainingHistory(self.record)
-        self.recorder = Recorder(self.record, self._listen, self._after_training)
+        self.recorder = Recorder(self.record, self._listen, self._after_pass_or_step)
         self.recorder.passes.measures_every_gradient = every_gradient
         self.failure: Failure | None = None  # the exception that ended it
         self.ending = ""  # what to call that, such as "KeyError" or "SIGTERM"
@@ -123,7 +123,7 @@ class Tracing:
         if self.training.new_faults > faults:  # the record drops old passes, and a report will need these
             self.record.keep_recent()
 
-    def _after_training(self) -> None:
+    def _after_pass_or_step(self) -> None:
         if self._steps and self.record.step >= self._steps:
             self.recorder.withdraw(self._leave)
         else:

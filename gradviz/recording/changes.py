@@ -48,11 +48,14 @@ class Changes:
     def __init__(self) -> None:
         self._next_look: dict[Leaf, int] = {}  # a step
 
-    def before(self, weights: Mapping[Leaf, Tensor], step: int) -> dict[Leaf, Before]:
-        """Note the state of those weights whose turn it is."""
+    def before(
+        self, weights: Mapping[Leaf, Tensor], rates: Mapping[Leaf, Reading], step: int
+    ) -> dict[Leaf, Before]:
+        """Note the state of those weights whose turn it is, and of those whose learning rate is zero."""
         states = {}
         for leaf, tensor in weights.items():
-            is_due = self._next_look.get(leaf, 0) <= step
+            rate = rates.get(leaf)  # one that is still a tensor is on a GPU, and cannot be read yet
+            is_due = self._next_look.get(leaf, 0) <= step or (type(rate) is not Tensor and rate == 0)
             if is_due and (numbers := numbers_of(tensor)) is not None and numbers.numel():
                 checksum = _checksum(numbers) if numbers.numel() > _SMALL else None
                 states[leaf] = Before(_sample(numbers).clone(), checksum)

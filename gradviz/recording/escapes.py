@@ -23,7 +23,7 @@ class Escapes:
         self.pending: dict[ast.AST, tuple[Value, ...]] = {}  # the last two of each expression
         # The recorder adds each expression that made a tensor, under its `id`. The search through the source
         # stops at those, since the record knows the rest.
-        self.made_tensors: dict[int, Line | None] = {}
+        self.lines_that_made_tensors: dict[int, Line | None] = {}
         self._tensor_nodes: set[ast.AST | None] = set()
         self._latest: Value | None = None
         self._feeds_constructor: dict[Line, bool] = {}
@@ -39,8 +39,8 @@ class Escapes:
         if use is None or use.node is None:
             return ()
         if (origins := self._origins.get(use.node)) is None:
-            self._tensor_nodes.update(line.node for line in self.made_tensors.values() if line)
-            self.made_tensors.clear()
+            self._tensor_nodes.update(line.node for line in self.lines_that_made_tensors.values() if line)
+            self.lines_that_made_tensors.clear()
             origins = self._origins[use.node] = self._calls_feeding(use.source, use.node)
         return tuple([value for node in origins for value in self.pending.get(node, ())])
 

@@ -80,7 +80,7 @@ class Forward:
                 if value.saves is Saves.NOTHING and len(operands) > 1:
                     self._note_constants(operands)
         if made and stack.line:
-            self.escapes.made_tensors[id(stack.line)] = stack.line
+            self.escapes.lines_that_made_tensors[id(stack.line)] = stack.line
         if len(made) > 1 and sequence:
             siblings = tuple(value for value in made if value.requires_grad)
             for value in siblings:

@@ -58,7 +58,7 @@ class Passes:
         self.measures_every_gradient = False
         self._gradient_hooks: GradientHooks | None = None
         self.running: BackwardPass | None = None
-        self.unused: set[Leaf] = set()  # the leaves whose latest gradient no update has used yet
+        self.awaiting_update: set[Leaf] = set()  # the leaves whose latest gradient no update has used yet
         self.gradient_used_at = 0  # the serial at which the program last computed something from a gradient
         # If the last update ran inside an autocast block: the sequence number of the next node at that time.
         self.stale_casts_before = 0
@@ -188,7 +188,7 @@ class Passes:
             gradients = {x: g for x, g in gradients.items() if running.versions.get(x) != versions[x]}
             for leaf in gradients:
                 leaf.last_pass, leaf.gradient_changed = backward, None
-            self.unused = set(gradients)
+            self.awaiting_update = set(gradients)
         norms, hooked, numbers = norms_of(gradients), self.abandon(), {"loss": running.loss}
         self._latest_versions, self._latest_norms = versions, norms
         in_eval_mode = frozenset(x for x in weights or gradients if x.module and not x.module.training)

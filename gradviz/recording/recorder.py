@@ -43,11 +43,11 @@ class Recorder(TorchFunctionMode):
     is_transparent = True  # fastpath.py looks for this
 
     def __init__(
-        self, record: Record, listen: Callable[[Event], None], after_training: Callable[[], None]
+        self, record: Record, listen: Callable[[Event], None], after_pass_or_step: Callable[[], None]
     ) -> None:
-        """`listen` is given each event. `after_training` is called after each backward pass and each step."""
+        """`listen` is given each event."""
         super().__init__()
-        self.record, self.after_training = record, after_training
+        self.record, self.after_pass_or_step = record, after_pass_or_step
         self.registry, self.readings = Registry(record), Readings(listen)
         self.passes = Passes(self.registry, self.readings)
         self.forward, self.updates = Forward(self.passes), Updates(self.passes)
@@ -56,10 +56,10 @@ class Recorder(TorchFunctionMode):
         self.stack_reader = StackReader(self._module_called)
         self.failure: Failure | None = None  # the last exception of an operation, even if it was caught
         self.internal_error = ""  # an exception in gradviz itself, which ends the recording and nothing else
-        self.taper: Any = None  # under `why=True`, an `experiments.Taper`, which is shown each call
+        self.taper: Any = None  # under `why=True`, an `experiments.Taper`, which stores calls to replay
         self.thread = 0
         self._evaluations = 0  # since the last backward pass
-        self._searched_in_vain: Optimizer | None = None  # no variable holds the module of its weights
+        self._optimizer_without_model: Optimizer | None = None  # no variable holds its model
         self._step_scopes: list[Any] = []  # weak references to the profiler's blocks around running steps
         self._step_hooks: list[Any] = []
 
@@ -111,7 +111,8 @@ class Recorder(TorchFunctionMode):
         """
 
         def on_return(frame: FrameType, event: str, _: Any) -> None:
-            # Never in the user's own frame: Python would copy back the variables that `probe` has emptied.
+            # Never in the user's own frame. `stop` reads its variables and then empties Python's copy of
+            # them (see `probe.variables`), and after a profile function Python writes that copy back.
             if (
                 event == "return"
                 and role_of(frame.f_code.co_filename) is not Role.USER
@@ -137,29 +138,29 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         frame, caller, relay = self.stack_reader.caller(sys._getframe(1))
         if caller.is_update_code:
-            is_usual_zero_grad = kind is Kind.SETS_GRAD or (kind is Kind.GETS_GRAD and not self.passes.unused)
-            if is_usual_zero_grad:
-                return relay(func, args, kwargs)
+            reads_used_gradient = kind is Kind.GETS_GRAD and not self.passes.awaiting_update
+            if reads_used_gradient or kind is Kind.SETS_GRAD:
+                return relay(func, args, kwargs)  # the usual `zero_grad`, after a step
         # Most operations leave their operands as they were, so one look afterwards is enough.
         is_plain = (kind is Kind.COMPUTES or kind is Kind.ESCAPES) and not (
             caller.is_update_code or (kwargs and asks_to_write(kwargs)) or _is_out_of_sight()
         )
-        noted = None if is_plain else self.guarded(self._before, operation, args, kwargs, frame, caller)
-        if not (is_plain or noted):
+        begun = None if is_plain else self.guarded(self._before, operation, args, kwargs, frame, caller)
+        if not (is_plain or begun):
             return relay(func, args, kwargs)
         taped = self.taper and self.taper.before_call(operation.name, func, args, kwargs, frame)
         first_node = probe.next_sequence_number()
         try:
             result = relay(func, args, kwargs)
         except BaseException as error:
-            noted = noted or self.guarded(self._before, operation, args, kwargs, frame, caller)
-            self.guarded(self._raised, error, operation, noted, frame)
+            begun = begun or self.guarded(self._before, operation, args, kwargs, frame, caller)
+            self.guarded(self._raised, error, operation, begun, frame)
             raise
         nodes = range(first_node, probe.next_sequence_number())
         if taped:
             self.taper.after_call(taped, result)
-        if noted:
-            self.guarded(self._after, operation, args, kwargs, noted, result, nodes)
+        if begun:
+            self.guarded(self._after, operation, args, kwargs, begun, result, nodes)
         elif not self.internal_error:
             try:  # this is `guarded`, written out because it runs for every operation
                 stack = self.stack_reader.locate(frame)
@@ -216,10 +217,10 @@ class Recorder(TorchFunctionMode):
             return self.passes.begin(operation.name, args, kwargs, locate(frame), bool(self.updates.stepping))
         elif kind is not Kind.MAY_WARN:
             self.record.has_hooks |= kind is Kind.ADDS_HOOK
-            noted = self.writes.begin(operation, args, kwargs, locate(frame))
-            if code is probe.SCALES_LOSS and len(noted.operands) == 2 and noted.operands[0][1].requires_grad:
-                self.passes.note_scale(noted.operands[0][1], args[1])
-            return noted
+            begun = self.writes.begin(operation, args, kwargs, locate(frame))
+            if code is probe.SCALES_LOSS and len(begun.operands) == 2 and begun.operands[0][1].requires_grad:
+                self.passes.note_scale(begun.operands[0][1], args[1])
+            return begun
         return None
 
     def _after(
@@ -227,42 +228,47 @@ class Recorder(TorchFunctionMode):
         operation: Operation,
         args: tuple[Any, ...],
         kwargs: Any,
-        noted: RunningPass | RunningWrite,
+        begun: RunningPass | RunningWrite,
         result: Any,
         nodes: range,
     ) -> None:
-        if isinstance(noted, RunningPass):
-            self.passes.finish(noted, result)
+        if isinstance(begun, RunningPass):
+            self.passes.finish(begun, result)
             self._evaluations = 0
             if operation.name == "backward":
                 self.registry.escapes.pending.clear()
-            self.after_training()
+            self.after_pass_or_step()
         elif operation.kind is Kind.GETS_GRAD:
-            self.passes.note_grad_read(*noted.operands[0], result, noted.stack)
+            self.passes.note_grad_read(*begun.operands[0], result, begun.stack)
         elif operation.kind is Kind.SETS_GRAD:
-            if leaf := noted.operands[0][1].leaf:
-                leaf.gradient_changed = Write(self.record.tick(), ".grad", noted.stack)
+            if leaf := begun.operands[0][1].leaf:
+                leaf.gradient_changed = Write(self.record.tick(), ".grad", begun.stack)
         elif operation.kind is Kind.SETS_REQUIRES_GRAD:
-            tensor, value = noted.operands[0]
+            tensor, value = begun.operands[0]
             if tensor.requires_grad != value.requires_grad:
-                self.registry.switch(tensor, value, noted.stack)
+                self.registry.switch(tensor, value, begun.stack)
         else:
-            self.writes.finish(operation, args, kwargs, noted, result, nodes)
+            self.writes.finish(operation, args, kwargs, begun, result, nodes)
 
     def _raised(
-        self, error: BaseException, operation: Operation, noted: RunningPass | RunningWrite, frame: FrameType
+        self, error: BaseException, operation: Operation, begun: RunningPass | RunningWrite, frame: FrameType
     ) -> None:
-        flows = flows_of(self.passes.abandon()) if isinstance(noted, RunningPass) else {}
+        flows = flows_of(self.passes.abandon()) if isinstance(begun, RunningPass) else {}
         if isinstance(error, Exception):
-            self.failure = failures.of_operation(error, operation.name, noted, flows, frame, self.registry)
+            self.failure = failures.of_operation(error, operation.name, begun, flows, frame, self.registry)
 
     def _note_given_to_optimizer(self, tensor: torch.Tensor, frame: FrameType) -> None:
         stack = self.stack_reader.locate(frame)
         leaf = self.updates.note_held(probe.owner(frame, "self"), tensor, stack)
         # The module may get other weights before its first call, as from `weight_norm`, so look at it now.
-        if leaf and leaf.is_parameter and not leaf.module and self._searched_in_vain is not leaf.optimizer:
+        if (
+            leaf
+            and leaf.is_parameter
+            and not leaf.module
+            and self._optimizer_without_model is not leaf.optimizer
+        ):
             live.register_owner(tensor, failures.variables_of(user_frames(frame)), self.registry)
-            self._searched_in_vain = None if leaf.module else leaf.optimizer
+            self._optimizer_without_model = None if leaf.module else leaf.optimizer
 
     def _note_clearing_or_clipping(self, tensor: torch.Tensor, frame: FrameType) -> None:
         """PyTorch is about to clear or clip a gradient. Where matters only if no update has used it yet."""
@@ -308,7 +314,7 @@ class Recorder(TorchFunctionMode):
         if len(self._step_scopes) > len(self.updates.stepping) and not self.passes.running:
             self._step_scopes.pop()
             probe.set_mode(self, True)
-            self.guarded(self.after_training)
+            self.guarded(self.after_pass_or_step)
 
     def _note_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self.updates.after_step(optimizer, self.stack_reader.locate(frame))

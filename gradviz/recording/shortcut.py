@@ -32,7 +32,7 @@ def record_simply(
     record, entries = registry.record, registry.entries
     parents: tuple[Value, ...] = ()
     depth, oldest_step, has_float = 0, record.step, False
-    pattern = 1  # one bit for each operand: whether it requires a gradient
+    pattern = 1  # after this first bit, one for each operand: whether it requires a gradient
     try:
         for argument in (*args, *kwargs.values()) if kwargs else args:
             kind = type(argument)
@@ -69,7 +69,8 @@ def record_simply(
                 return None
             parents, pattern = (*parents, number), pattern * 2
     shape, saves = result.shape or (), operation.saves.get(pattern)
-    if saves is None or (saves is _SAVES_NOTHING and not shape):  # it is new, or may be a running total
+    # The long way learns what an operation saves, at its first call, and follows running totals.
+    if saves is None or (saves is _SAVES_NOTHING and not shape):
         return None
     if parents and shape == parents[0].shape:
         shape = parents[0].shape  # one object fewer for the garbage collector
@@ -82,5 +83,5 @@ def record_simply(
     )  # fmt: skip
     record.add(value)
     registry.bind_in(storage, result, value)
-    registry.escapes.made_tensors[id(stack.line)] = stack.line
+    registry.escapes.lines_that_made_tensors[id(stack.line)] = stack.line
     return value

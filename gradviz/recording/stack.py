@@ -121,7 +121,7 @@ class CodeInfo:
         self.function = None if probe.FUNCTION_APPLY else probe.function_with_forward(code)
         # A frame of this code is one call of a module, a Function or a checkpoint.
         self.is_boundary = id(code) in _BOUNDARIES or self.function is not None
-        self.lines: dict[int, Line] = {}  # both by the offset of an instruction
+        self.lines: dict[int, Line] = {}  # this and `relays` are keyed by a frame's `f_lasti`
         self.relays: dict[int, Relay] = {}
 
     def line(self, frame: FrameType) -> Line:
@@ -154,7 +154,7 @@ class StackReader:
         self._codes: dict[int, CodeInfo] = {}  # by id, since hashing code is slow
         self._stacks: dict[int, Stack] = {}  # the latest of each line, which a loop can share
         self._key = f".gradviz{id(self)}"  # not an identifier, so it cannot meet a variable
-        # By the id of its frame, since to read a frame's variables is slow. A dead one's frame has ended.
+        # By the id of the frame, since reading its variables is slow. A dead reference means it has returned.
         self._running: dict[int, weakref.ref[_RunningCall]] = {}
 
     def release(self) -> None:
@@ -181,7 +181,7 @@ class StackReader:
         return frame, info, relay
 
     def locate(self, frame: FrameType | None) -> Stack:
-        """Walk outwards from `frame` as far as the innermost call, which knows the rest."""
+        """Walk outwards from `frame` as far as the innermost call, which stores the stack beyond it."""
         line = library_line = call = None
         callers: tuple[Line, ...] = ()
         first, is_direct, codes = frame, False, self._codes
@@ -252,7 +252,7 @@ class StackReader:
             function = info.function or variables["cls"]
             call.kind, call.function = function.__name__, call
             call.input_requires_grad = any(
-                tensor.requires_grad for tensor in tensors_in(list(variables.values()), 2)
+                tensor.requires_grad for tensor in tensors_in(list(variables.values()), levels=2)
             )
             code = getattr(function.backward, "__code__", None)
             if code and role_of(code.co_filename) is Role.USER:

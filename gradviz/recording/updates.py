@@ -64,7 +64,7 @@ class Updates:
                     weights[leaf], rates[leaf] = tensor, rate
         gradients = gradients_of(weights)
         may_move = weights if has_closure else {leaf: weights[leaf] for leaf in gradients}
-        states = self._changes.before(may_move, self.record.step)
+        states = self._changes.before(may_move, rates, self.record.step)
         self.stepping.append(
             RunningUpdate(optimizer, weights, rates, self.passes.norms_now(gradients), states)
         )
@@ -109,7 +109,9 @@ class Updates:
         if self._last_steps.get(leaf.optimizer, 0) > self._third_last_pass:
             return None  # its optimizer trains it, and this only nudges it between steps, as SAM does
         weights = {leaf: tensor}
-        return RunningUpdate(None, weights, {leaf: None}, {}, self._changes.before(weights, self.record.step))
+        return RunningUpdate(
+            None, weights, {leaf: None}, {}, self._changes.before(weights, {}, self.record.step)
+        )
 
     def after_write(self, running: RunningUpdate, write: Write) -> None:
         (leaf,) = running.weights
@@ -142,7 +144,7 @@ class Updates:
         optimizer, weights, rates, norms, _ = running
         for leaf in norms if optimizer else weights:  # an optimizer passes over a weight without a gradient
             leaf.last_update = write
-            self.passes.unused.discard(leaf)
+            self.passes.awaiting_update.discard(leaf)
             self.registry.count_as_weight(leaf)
         step, changes = self.record.step, self._changes
 

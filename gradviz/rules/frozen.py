@@ -58,7 +58,7 @@ def not_floating(study: Study, failure: Failure) -> Finding | None:
 
 
 def all_frozen(leaves: list[Leaf], loss: Value | None) -> Finding:
-    """Nothing is left to train. The newest weights are the likeliest to be meant: a head, or adapters."""
+    """These weights are all frozen. The newest are the likeliest to be meant: a head, or adapters."""
     newest = min(leaves, key=lambda leaf: (not leaf.requires_grad_set_at.line, -leaf.value.serial))
     stack, roots = newest.requires_grad_set_at, [loss] if loss else []
     if newest.value.requires_grad:

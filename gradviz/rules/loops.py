@@ -33,6 +33,10 @@ NOT_CLEARED = Code(
     supersedes=("gradient-not-finite", "zero-gradient"),
 )
 _LONG_ACCUMULATION = 16  # backward passes without a step, which may still be gradient accumulation
+_AFTER_CLIPPING = (
+    "Clip to a limit above zero. If it is above zero already, the gradients' norm has overflowed: "
+    "scale the loss down."
+)
 
 
 @watches
@@ -50,7 +54,7 @@ def cleared_before_the_step(study: Study) -> Iterator[Finding | Reason]:
         why,
         surfaced=history.updated_at,
         weights=leaves,
-        fix="Clip to a limit above zero." if write and write.op == "clip" else None,
+        fix=_AFTER_CLIPPING if write and write.op == "clip" else None,
     )
     # Dropping the gradients of some of an optimizer's weights is a way to freeze them.
     busy = {leaf.optimizer for leaf in study.with_fate("trains")}

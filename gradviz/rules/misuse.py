@@ -113,7 +113,8 @@ def inference_tensor(study: Study, failure: Failure) -> Finding | None:
         "Such a tensor can never take part in a recorded graph."
     )
     finding = INFERENCE_TENSOR(value.stack, why, roots=[value], marks={value: "made in inference mode"})
-    behind = (leaf for cuts in blockages([value]) if cuts.cut.cut is Cut.INFERENCE for leaf in cuts.leaves)
+    unrecorded = (blockage for blockage in blockages([value]) if blockage.cut.cut is Cut.INFERENCE)
+    behind = (leaf for blockage in unrecorded for leaf in blockage.leaves)
     if failure.says("Setting requires_grad") and (leaves := tuple(dict.fromkeys(behind))):
         return replace(
             finding,

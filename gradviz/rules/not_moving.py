@@ -40,8 +40,10 @@ def _rate_is_zero(study: Study, leaves: list[Leaf]) -> Finding | Reason:
     why = f"The learning rate is {history.update.rates[leaves[0]]:.3g}."
     # The source cannot tell whether a line that sets the rate has run, or a scheduler has overruled it.
     set_at = None if optimizer.has_scheduler else where_rate_is_set(history.updated_at)
-    if set_at or optimizer.rate != 0:  # it may have been made with another rate
+    if set_at or optimizer.rate != 0 or history.has_trained:  # it may have had another rate
         fix = "Check what sets the rate, and how often a schedule steps."
+        if not (set_at or optimizer.has_scheduler):
+            fix = "If they should learn, check what sets their rate. If they should stay, freeze them."
         finding = _unchanged(study, leaves, set_at or NO_STACK, why, fix)
     else:
         finding = _unchanged(study, leaves, optimizer.stack, why, NOT_MOVING.fix)
@@ -56,7 +58,10 @@ def _rounded_away(study: Study, leaves: list[Leaf], dtype: str) -> Finding | Rea
         finding = _unchanged(study, leaves, where_cast(first), why, fix, PRECISION)
     else:
         why = "Each is so small beside the weight that it is rounded away."
-        fix = "If the sizes in `run.weights` fade layer by layer, the gradient vanishes. Else raise the rate."
+        fix = (
+            "If the sizes in `run.weights` fade layer by layer, the gradient vanishes. "
+            "If they are huge, their squares may overflow in the optimizer. Else raise the rate."
+        )
         finding = _unchanged(study, leaves, NO_STACK, why, fix, NUMBERS)
         # A healthy model can have a bias or a scale that a normalisation takes out again.
         is_fault = is_fault and any(len(leaf.value.shape or ()) > 1 for leaf in leaves)

@@ -662,3 +662,17 @@ def test_a_line_that_never_ran_is_not_blamed_for_a_scheduler_s_rate():
     """
     (finding,) = execute(source).run.findings
     assert (finding.code, finding.cause) == ("weight-not-moving", None)
+
+
+def test_every_update_at_a_rate_of_zero_is_counted():
+    source = """
+        rate = torch.tensor(0.0)
+        optimizer = torch.optim.SGD(model.parameters(), rate)
+        for step in range(15):
+            rate.fill_(0.1 if step < 3 else 0)
+            train(mse(model(x), y))
+    """
+    (finding,) = execute(source).run.findings
+    assert "The last 12 updates" in finding.why
+    assert finding.cause is None  # the optimizer's line is innocent, since the model did train
+    assert "schedule" not in finding.fix

@@ -116,7 +116,7 @@ def memory() -> Iterator[Row]:
         return tracemalloc.get_traced_memory()[0], sum(type(thing) is Tensor for thing in gc.get_objects())
 
     train = trainer(tiny_mlp(), torch.randn(16, 8))
-    train(1)
+    train(1, gradviz.trace)  # this loads the package, which is no part of a trace's memory
     tracemalloc.start()
     _, tensors = held()
     with gradviz.trace():

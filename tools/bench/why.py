@@ -54,7 +54,8 @@ def measure(width: int, name: str, why: bool) -> None:
     import resource  # not on Windows
 
     torch.set_num_threads(1)
-    _train(transformer(1, 8), *RUNS[name], steps=2)  # PyTorch imports much on first use
+    with gradviz.trace():  # gradviz and PyTorch both import much on first use
+        _train(transformer(1, 8), *RUNS[name], steps=2)
     memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
     torch.manual_seed(0)
     model = transformer(2, width)

@@ -41,6 +41,7 @@ def colours(feedback):
         solution='colours = {"<sky>": "blue"}',
         reason="<air>",
         checker=checker,
+        choices=("red", "green", "blue"),
     )
 
 

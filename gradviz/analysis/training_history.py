@@ -73,9 +73,7 @@ class TrainingHistory:
         self.first_not_finite: FirstNotFinite | None = None
         self.with_flows: dict[Line | None, AfterBackward] = {}  # the latest pass that had hooks on its nodes
         self.nonzero_constants: set[Line | None] = set()  # these added something other than zero to a loss
-        self.given_its_loss: dict[
-            Line | None, bool
-        ] = {}  # so far, `backward`'s argument has equalled its loss
+        self.given_its_loss: dict[Line | None, bool] = {}  # `backward`'s argument always equalled its loss
         self.overwritten: dict[Line | None, Overwritten] = {}
         self.with_old_casts: AfterBackward | None = None
         self.kept_each_step: dict[Line | None, Value] = {}
@@ -116,10 +114,8 @@ class TrainingHistory:
         self.latest, self.first = event, self.first or event
         self.nonzero_constants.update(value.line for value, number in event.constants.items() if number)
         if event.root_gradient is not None and math.isfinite(event.loss):
-            line, is_equal = (
-                event.backward.stack.line,
-                math.isclose(event.root_gradient, event.loss, rel_tol=1e-6),
-            )
+            line = event.backward.stack.line
+            is_equal = math.isclose(event.root_gradient, event.loss, rel_tol=1e-6)
             self.given_its_loss[line] = is_equal and self.given_its_loss.get(line, True)
         for leaf, history in list(self._filled.items()):
             if not event.norms.get(leaf):

@@ -49,7 +49,7 @@ class Lines:
 
 def same_line(one: Line | None, other: Line | None) -> bool:
     """Unlike `==`, this is also true of two expressions on one line."""
-    return bool(one and other and (one.file, one.line) == (other.file, other.line))
+    return one is not None and one.same_line(other)
 
 
 def source_around(line: Line, margin: int) -> dict[int, str]:

@@ -262,9 +262,9 @@ def test_hovering_shows_file_line_and_source_wherever_the_files_lie(tmp_path):
     assert picture.svg == traced_files(tmp_path / "there").svg
 
 
-def test_a_cell_has_no_file_name():
+def test_a_cell_has_no_file_name(tmp_path):
     source, variables = "def forward(w):\n    hidden = w.exp()\n    return hidden.sin()\n", {}
-    cell = "/tmp/ipykernel_123/456.py"
+    cell = str(tmp_path / "ipykernel_123" / "456.py")
     linecache.cache[cell] = (len(source), None, source.splitlines(keepends=True), cell)
     exec(compile(source, cell, "exec"), variables)
     with gradviz.trace() as run:
